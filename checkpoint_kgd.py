@@ -1,0 +1,71 @@
+"""What both models add to saving and loading: a checkpoint carries its code, and loads whole or not at all."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from transformers.dynamic_module_utils import get_relative_import_files
+
+if TYPE_CHECKING:
+    # transformers fetches the files that a module imports. These lines make it fetch them all, whichever class it
+    # loads, so that a model loaded as remote code can be saved complete again.
+    from .modeling_diffks import DiffKSModel  # noqa: F401
+    from .modeling_genks import GenKSModel  # noqa: F401
+    from .pipeline_kgd import KnowledgeGroundedDialoguePipeline  # noqa: F401
+    from .processing_kgd import GenKSProcessor  # noqa: F401
+
+TASK = "knowledge-grounded-dialogue"
+
+
+def copy_root_modules(directory: str | os.PathLike[str]) -> None:
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    for module in {__file__, *get_relative_import_files(__file__)}:
+        with contextlib.suppress(shutil.SameFileError):
+            shutil.copyfile(module, Path(directory, Path(module).name))
+
+
+def class_reference(cls: type) -> str:
+    """How an `auto_map` names a class of a root module."""
+    return f"{cls.__module__.rpartition('.')[2]}.{cls.__name__}"
+
+
+def require_all_weights(name: str | os.PathLike[str], loading_info: dict[str, Any]) -> None:
+    """transformers only warns of a missing tensor, and fills it at random."""
+    if missing := sorted(loading_info["missing_keys"]):
+        raise OSError(f"{name} lacks {len(missing)} of the model's tensors, such as {missing[0]}.")
+
+
+class CompleteCheckpointMixin:
+    """Goes before `PreTrainedModel` among a model's bases."""
+
+    auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
+    config: Any
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:
+        """Nothing to register: `save_pretrained` always writes the code and the whole `auto_map`."""
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+        wants_info = kwargs.pop("output_loading_info", False)
+        model, info = super().from_pretrained(  # type: ignore[misc]
+            pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
+        )
+        require_all_weights(pretrained_model_name_or_path, info)
+        return (model, info) if wants_info else model
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
+    ) -> None:
+        self.config.auto_map = {
+            "AutoConfig": class_reference(type(self.config)),
+            **dict.fromkeys(self.auto_classes, class_reference(type(self))),
+        }
+        self.config.custom_pipelines = {
+            TASK: {"impl": "pipeline_kgd.KnowledgeGroundedDialoguePipeline", "pt": ["AutoModel"]}
+        }
+        if is_main_process:
+            copy_root_modules(save_directory)
+        super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]

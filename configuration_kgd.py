@@ -1,0 +1,97 @@
+"""The two models' configurations."""
+
+from typing import Any
+
+from transformers import BartConfig, PreTrainedConfig
+
+FORMAT_VERSION = 1
+
+
+def _check_format(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This checkpoint is in kgd format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade kgd-transformers."
+        )
+
+
+class GenKSConfig(BartConfig):
+    """BART's configuration, and what GenKS adds. `pointer`, `focus` and `balance_losses` are not in the paper.
+
+    Args:
+        num_identifiers: How many sentences one input can show. The vocabulary ends with `<k0>`, for no knowledge,
+            and then `<k1>` to `<k{num_identifiers}>`.
+        first_identifier_id: The token id of `<k0>`.
+        pointer: Add to each identifier's logit a match between the decoder's state and that sentence's encoding.
+        focus: Let the reply attend only to the history and the chosen sentence.
+        balance_losses: Weigh the identifier like the whole reply, instead of like one of its tokens.
+        ranker: The passage ranker: `"ranker"` for the checkpoint's own subfolder, or a Hub id. With `None`, passages
+            are ranked by word overlap.
+    """
+
+    model_type = "genks"
+
+    num_identifiers: int = 128
+    first_identifier_id: int = 50265
+    vocab_size: int = 50265 + 1 + 128
+    pointer: bool = True
+    focus: bool = True
+    balance_losses: bool = True
+    ranker: str | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        _check_format(self.format_version)
+        super().__post_init__(**kwargs)
+
+
+class DiffKSConfig(PreTrainedConfig):
+    """The defaults are the paper's, for Wizard of Wikipedia.
+
+    Args:
+        encoder_size: The hidden size of each direction of the three BiGRUs.
+        dropout: Applied to word embeddings.
+        selection: `"fused"` (equation 7) or `"disentangled"` (equations 8-10).
+        contextual_selector: Turn off for the disentangled model's ablation "w/o CtxSel".
+        differential_selector: Turn off for its ablation "w/o DiffSel".
+        history_turns: M, how many earlier selections a candidate is compared with.
+        history_weights: Their weights in equation 4, newest first. Equal by default.
+        selection_loss_weight: Lambda in equation 20.
+    """
+
+    model_type = "diffks"
+
+    vocab_size: int = 20_000
+    embedding_size: int = 300
+    encoder_size: int = 200
+    decoder_size: int = 400
+    dropout: float = 0.5
+    selection: str = "fused"
+    contextual_selector: bool = True
+    differential_selector: bool = True
+    history_turns: int = 1
+    history_weights: list[float] | None = None
+    selection_loss_weight: float = 1.0
+    pad_token_id: int = 0
+    unk_token_id: int = 1
+    bos_token_id: int = 2
+    eos_token_id: int = 3
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        _check_format(self.format_version)
+        if self.selection not in ("fused", "disentangled"):
+            raise ValueError(f"selection must be 'fused' or 'disentangled', not {self.selection!r}.")
+        if not (self.contextual_selector or self.differential_selector):
+            raise ValueError("At least one of contextual_selector and differential_selector must be on.")
+        if self.selection == "fused" and not (self.contextual_selector and self.differential_selector):
+            raise ValueError("Only selection='disentangled' has separate selectors to turn off.")
+        if self.history_turns < 1:
+            raise ValueError(f"history_turns must be at least 1, not {self.history_turns}.")
+        weights = self.history_weights
+        if weights is not None and (len(weights) != self.history_turns or min(weights) < 0 or weights[0] == 0):
+            raise ValueError(
+                f"history_weights must be {self.history_turns} numbers (history_turns), none negative and the first "
+                f"above zero, not {weights}."
+            )
+        super().__post_init__(**kwargs)

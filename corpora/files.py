@@ -1,0 +1,155 @@
+"""Dialogue files: reading them however they were saved, and writing them in one shape."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from datasets import Features, List, Value
+
+from ..dialogue_kgd import Dialogue, DialogueError, Document, validate_dialogue
+from ..turns_kgd import split_documents
+
+_TEXT = Value("string")
+_DOCUMENTS = List({"title": _TEXT, "sentences": List(_TEXT)})
+_KNOWLEDGE = List({"title": _TEXT, "sentence": _TEXT})
+_MESSAGE = {
+    "role": _TEXT,
+    "content": _TEXT,
+    "knowledge": _KNOWLEDGE,
+    "pseudo_label": Value("bool"),
+    "documents": _DOCUMENTS,
+    "references": List({"content": _TEXT, "knowledge": _KNOWLEDGE}),
+}
+FEATURES = Features({"id": _TEXT, "topic": _TEXT, "documents": _DOCUMENTS, "messages": List(_MESSAGE)})
+
+SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")
+
+_SPLIT_ALIASES = {"valid": "validation", "val": "validation", "dev": "validation"}
+_SPACE = re.compile(r"[\s\ufeff]*")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error("kgd-windows-1252", _as_windows_1252)
+
+
+def split_name(path: Path) -> str:
+    name = re.sub(r"\W", "_", Path(path.name.lower().removesuffix(".gz")).stem)
+    return _SPLIT_ALIASES.get(name, name)
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if path.name.lower().endswith(SUFFIXES) and not path.name.startswith("."):
+            if (first := files.setdefault(split_name(path), path)) != path:
+                raise ValueError(f"{folder} has two files for one split: {first.name} and {path.name}.")
+    if not files:
+        raise FileNotFoundError(f"{folder} holds no dialogue files, such as train.jsonl.")
+    return files
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Streams a file's text, gzipped or not, in UTF-8, UTF-16 or Windows-1252."""
+    with path.open("rb") as file:
+        data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        try:
+            encoding = json.detect_encoding(data.peek(4)[:4])
+            errors = "kgd-windows-1252" if encoding == "utf-8" else "strict"
+            with io.TextIOWrapper(data, encoding, errors) as text:
+                yield text
+        except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise DialogueError(f"{path}: not a whole text file ({error})") from None
+
+
+def read_json_values(path: Path) -> Iterator[tuple[int, Any]]:
+    """The records of a file and their line numbers: one a line, or else indented objects or one JSON array."""
+    with open_text(path) as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if not _SPACE.fullmatch(line))
+        for number, line in lines:
+            try:
+                records = list(_values(line, number))
+            except json.JSONDecodeError as error:
+                if error.pos < len(line.rstrip()):
+                    raise _not_json(path, number, error) from None
+                try:
+                    yield from _values("".join(chain([line], file)), number)
+                except json.JSONDecodeError as later_error:
+                    raise _not_json(path, number, later_error) from None
+                return
+            except RecursionError:
+                raise DialogueError(f"{path}, line {number}: JSON nested too deeply to read") from None
+            yield from records
+
+
+def _values(text: str, line: int) -> Iterator[tuple[int, Any]]:
+    position = counted = 0
+    while (position := _skip_space(text, position)) < len(text):
+        value, end = _DECODER.raw_decode(text, position)
+        for start, record in _items(text, position) if isinstance(value, list) else [(position, value)]:
+            line, counted = line + text.count("\n", counted, start), start
+            yield line, record
+        position = end
+
+
+def _items(text: str, position: int) -> Iterator[tuple[int, Any]]:
+    """Each item of the valid JSON array that opens at `position`, and where it starts."""
+    while text[position] != "]" and text[start := _skip_space(text, position + 1)] != "]":
+        item, end = _DECODER.raw_decode(text, start)
+        yield start, item
+        position = _skip_space(text, end)
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def _not_json(path: Path, first_line: int, error: json.JSONDecodeError) -> DialogueError:
+    line = first_line + error.lineno - 1
+    begun = f" in the record that begins on line {first_line}" if line != first_line else ""
+    return DialogueError(f"{path}, line {line}, column {error.colno}: not valid JSON ({error.msg}){begun}")
+
+
+def read_dialogues(path: Path) -> Iterator[Dialogue]:
+    """Validates as it reads. A dialogue without an `id` is named by its place in the file."""
+    count = 0
+    for count, (line, value) in enumerate(read_json_values(path), 1):
+        try:
+            dialogue = validate_dialogue(value)
+        except DialogueError as error:
+            raise DialogueError(f"{path}, line {line} (dialogue {count}): {error}") from None
+        yield {**dialogue, "id": dialogue["id"] or str(count)}
+    if not count:
+        raise DialogueError(f"{path}: holds no dialogues")
+
+
+def in_one_shape(dialogue: Dialogue) -> Dialogue:
+    """The dialogue as `FEATURES` describes it, with every document split into sentences."""
+    messages = [
+        {**message, "documents": _split(message["documents"])} if message["documents"] else message
+        for message in dialogue["messages"]
+    ]
+    return {**dialogue, "documents": _split(dialogue["documents"]), "messages": messages}  # type: ignore[typeddict-item]
+
+
+def _split(documents: list[Document]) -> list[Document]:
+    return [
+        {"title": document["title"], "sentences": [sentence.text for sentence in split_documents([document])]}
+        if "text" in document
+        else document
+        for document in documents
+    ]

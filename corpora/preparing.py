@@ -1,0 +1,155 @@
+"""`kgd prepare`: a corpus or a user's files, validated and written as a folder of splits."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+from datasets import DatasetInfo
+from datasets.info import DatasetInfosDict
+from filelock import FileLock
+from huggingface_hub import DatasetCardData
+from tqdm.auto import tqdm
+
+from ..dialogue_kgd import Dialogue
+from ..inputs_kgd import require_positive
+from . import cmu_dog, holl_e, wow
+from .files import FEATURES, in_one_shape, read_dialogues, split_files, split_name
+from .mining import with_mined_pools
+from .sources import Conversion, Reader, cache_folder, unpacked
+from .statistics import count
+
+CORPORA = ("wow", "holl-e", "cmu-dog")
+
+_CARD = "README.md"
+_CARD_TEXT = "Dialogues in kgd's format, written by `kgd prepare`. The header lets `datasets.load_dataset` read them."
+
+
+def prepare(
+    data: str | os.PathLike[str],
+    *,
+    source: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    keep_dropped_turns: bool = False,
+    mine_pools: bool = False,
+    negatives: int = 15,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Converts a corpus, or validates dialogue files. The arguments and the result are `kgd prepare --json`'s."""
+    require_positive(negatives=negatives)
+    if keep_dropped_turns and data != "wow":
+        raise ValueError("--keep-dropped-turns applies to wow only.")
+    with ExitStack() as stack:
+        if data in CORPORA:
+            output = output or cache_folder("prepared") / data
+            conversion = _convert(str(data), source, keep_dropped_turns, stack)
+        elif source is not None:
+            raise ValueError(f"--source is for a corpus ({', '.join(CORPORA)}), and {data} is not one.")
+        else:
+            conversion = Conversion(
+                {split: partial(read_dialogues, path) for split, path in _files(data, output).items()}
+            )
+        splits = dict(
+            sorted(conversion.splits.items(), key=lambda item: (item[0] != "train", item[0].startswith("test")))
+        )
+        if mine_pools:
+            splits = {split: partial(with_mined_pools, read, negatives, seed) for split, read in splits.items()}
+        if output is None:
+            counts = {split: count(_with_progress(split, read)) for split, read in splits.items()}
+        else:
+            counts = _write(splits, Path(output))
+    return {"splits": counts, "notes": list(dict.fromkeys(conversion.notes)), "output": output and os.fspath(output)}
+
+
+def prepared_corpus(name: str) -> Path:
+    """The cache's copy of a corpus, which is made the first time it is needed."""
+    folder = cache_folder("prepared") / name
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / _CARD).is_file():
+            for note in prepare(name)["notes"]:
+                print(note, file=sys.stderr)
+    return folder
+
+
+def _convert(
+    name: str, source: str | os.PathLike[str] | None, keep_dropped_turns: bool, stack: ExitStack
+) -> Conversion:
+    fetch, convert = {
+        "wow": (wow.DOWNLOAD.fetch, partial(wow.convert, keep_dropped_turns=keep_dropped_turns)),
+        "holl-e": (holl_e.fetch, partial(holl_e.convert)),
+        "cmu-dog": (cmu_dog.DOWNLOAD.fetch, partial(cmu_dog.convert)),
+    }[name]
+    path = Path(source) if source else fetch()
+    conversion = convert(stack.enter_context(unpacked(path)))
+    if not conversion.splits:
+        raise FileNotFoundError(f"{path} holds no split of {name}. {conversion.notes[0]}")
+    return conversion
+
+
+def _files(data: str | os.PathLike[str], output: str | os.PathLike[str] | None) -> dict[str, Path]:
+    """A folder's files by split. A lone file is `train`, unless it is named after a split."""
+    path = Path(data)
+    if not path.exists():
+        raise FileNotFoundError(f"{data}: no such file or folder, and not a corpus ({', '.join(CORPORA)}).")
+    if path.is_dir():
+        files = split_files(path)
+    else:
+        files = {split_name(path) if re.match(r"(train|validation|test)(_|$)", split_name(path)) else "train": path}
+    for split, file in files.items():
+        if output is not None and file.resolve() == Path(output, f"{split}.jsonl").resolve():
+            raise FileExistsError(f"Writing to {output} would replace {file} itself. Choose another --output.")
+    return files
+
+
+def _with_progress(split: str, read: Reader) -> Iterator[Dialogue]:
+    return iter(tqdm(read(), desc=split, unit=" dialogues", disable=None))
+
+
+def _written(dialogues: Iterator[Dialogue], file: IO[str]) -> Iterator[Dialogue]:
+    for dialogue in map(in_one_shape, dialogues):
+        file.write(json.dumps(dialogue, ensure_ascii=False) + "\n")
+        yield dialogue
+
+
+def _write(splits: Mapping[str, Reader], output: Path) -> dict[str, dict[str, float]]:
+    """Nothing in `output` changes until every split has been read, and only earlier output is ever replaced."""
+    earlier = _earlier_splits(output)
+    for split in splits:
+        if (output / f"{split}.jsonl").exists() and split not in earlier:
+            raise FileExistsError(f"{output} has a {split}.jsonl that kgd did not write. Choose another --output.")
+    output.mkdir(parents=True, exist_ok=True)
+    counts = {}
+    with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:
+        for split, read in splits.items():
+            with Path(scratch, f"{split}.jsonl").open("w", encoding="utf-8") as file:
+                counts[split] = count(_written(_with_progress(split, read), file))
+            if not counts[split]["dialogues"]:
+                raise ValueError(f"None of the {split} split's records is a dialogue in the layout expected.")
+        Path(scratch, _CARD).write_text(_card(list(dict.fromkeys([*earlier, *splits]))), encoding="utf-8")
+        for name in [*(f"{split}.jsonl" for split in splits), _CARD]:
+            Path(scratch, name).replace(output / name)
+    return counts
+
+
+def _card(splits: list[str]) -> str:
+    files = [{"split": split, "path": f"{split}.jsonl"} for split in splits]
+    header = DatasetCardData(configs=[{"config_name": "default", "data_files": files}])
+    DatasetInfosDict({"default": DatasetInfo(features=FEATURES)}).to_dataset_card_data(header)
+    return f"---\n{header.to_yaml()}\n---\n\n{_CARD_TEXT}\n"
+
+
+def _earlier_splits(output: Path) -> list[str]:
+    if not (output / _CARD).exists():
+        return []
+    card = (output / _CARD).read_text(encoding="utf-8", errors="replace")
+    if not card.rstrip().endswith(_CARD_TEXT):
+        raise FileExistsError(f"{output} has a {_CARD} that kgd did not write. Choose another --output.")
+    files = next(yaml.safe_load_all(card))["configs"][0]["data_files"]
+    return [entry["split"] for entry in files if (output / entry["path"]).is_file()]

@@ -1,0 +1,196 @@
+"""The dialogue format: its types, and the one place where it is validated."""
+
+import difflib
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar
+
+T = TypeVar("T")
+
+
+class Document(TypedDict):
+    """Holds `text`, or `sentences` if it is already split."""
+
+    title: str
+    text: NotRequired[str]
+    sentences: NotRequired[list[str]]
+
+
+class Knowledge(TypedDict):
+    title: str
+    sentence: str
+
+
+class Reference(TypedDict):
+    content: str | None
+    knowledge: list[Knowledge] | None
+
+
+class Message(TypedDict):
+    role: Literal["user", "assistant", "system"]
+    content: str | None
+    knowledge: list[Knowledge] | None
+    pseudo_label: bool
+    documents: list[Document] | None
+    references: list[Reference]
+
+
+class Dialogue(TypedDict):
+    id: str
+    topic: str
+    documents: list[Document]
+    messages: list[Message]
+
+
+class Citation(Knowledge):
+    """A chosen sentence. Its place is `None` only if the caller supplied a sentence that is in no document."""
+
+    document: int | None
+    start: int | None
+    end: int | None
+    score: NotRequired[float]
+
+
+class Reply(TypedDict):
+    role: Literal["assistant"]
+    content: str | None
+    knowledge: list[Citation]
+    candidates: NotRequired[list[Citation]]
+    passages: NotRequired[list[Document]]
+
+
+class DialogueError(ValueError):
+    """Input that is not in the dialogue format. The message names the field."""
+
+
+_ROLES: dict[str, Literal["user", "assistant", "system"]] = {
+    **dict.fromkeys(["user", "human", "customer"], "user"),
+    **dict.fromkeys(["assistant", "gpt", "bot", "agent", "ai", "model"], "assistant"),
+    **dict.fromkeys(["system", "developer"], "system"),
+}
+
+
+def validate_dialogue(dialogue: Any) -> Dialogue:
+    """Returns a copy in which every key is present, or raises `DialogueError`. Unknown keys are left out.
+
+    >>> validate_dialogue({"messages": [{"role": "user", "content": 3.5j}]})
+    Traceback (most recent call last):
+    kgd.dialogue_kgd.DialogueError: messages[0].content: expected text, got 3.5j
+    """
+    fields = _fields(dialogue, "dialogue", Dialogue)
+    messages = _list(fields["messages"], "messages", _message)
+    for index, message in enumerate(messages):
+        if message["content"] is None and (index < len(messages) - 1 or message["role"] != "assistant"):
+            raise DialogueError(f"messages[{index}].content: missing; only a closing assistant message may have none")
+    return {
+        "id": _optional(fields["id"], "id", _text) or "",
+        "topic": _optional(fields["topic"], "topic", _text) or "",
+        "documents": _optional_list(fields["documents"], "documents", _document) or [],
+        "messages": messages,
+    }
+
+
+def new_message(role: str, content: str | None = None, **fields: Any) -> Message:
+    return _message({"role": role, "content": content, **fields}, "message")
+
+
+def _message(value: Any, path: str) -> Message:
+    fields = _fields(value, path, Message)
+    role = _ROLES.get(_text(fields["role"], f"{path}.role").strip().lower())
+    if role is None:
+        raise _unexpected(f"{path}.role", "user, assistant or system", fields["role"])
+    if role != "assistant":
+        for name in ("knowledge", "documents", "references"):
+            if fields[name]:
+                raise DialogueError(f"{path}.{name}: only an assistant message can have {name}, not a {role} message")
+            fields[name] = None
+    if fields["pseudo_label"] not in (None, True, False):
+        raise _unexpected(f"{path}.pseudo_label", "true or false", fields["pseudo_label"])
+    return {
+        "role": role,
+        "content": _optional(fields["content"], f"{path}.content", _content),
+        "knowledge": _optional_list(fields["knowledge"], f"{path}.knowledge", _knowledge),
+        "pseudo_label": bool(fields["pseudo_label"]),
+        "documents": _optional_list(fields["documents"], f"{path}.documents", _document),
+        "references": _optional_list(fields["references"], f"{path}.references", _reference) or [],
+    }
+
+
+def _content(value: Any, path: str) -> str:
+    return "\n".join(_list(value, path, _text_part)) if isinstance(value, list) else _text(value, path)
+
+
+def _text_part(value: Any, path: str) -> str:
+    return (
+        _text(value["text"], f"{path}.text") if isinstance(value, Mapping) and "text" in value else _text(value, path)
+    )
+
+
+def _document(value: Any, path: str) -> Document:
+    if isinstance(value, str):
+        return {"title": "", "text": _text(value, path)}
+    fields = _fields(value, path, Document)
+    title = _optional(fields["title"], f"{path}.title", _text) or ""
+    if (fields["text"] is None) == (fields["sentences"] is None):
+        raise DialogueError(f"{path}: a document needs exactly one of text and sentences")
+    if fields["text"] is not None:
+        return {"title": title, "text": _text(fields["text"], f"{path}.text")}
+    return {"title": title, "sentences": _list(fields["sentences"], f"{path}.sentences", _text)}
+
+
+def _knowledge(value: Any, path: str) -> Knowledge:
+    fields = _fields({"sentence": value} if isinstance(value, str) else value, path, Knowledge)
+    sentence = _text(fields["sentence"], f"{path}.sentence")
+    if not sentence.strip():
+        raise DialogueError(f'{path}.sentence: blank; write "knowledge": [] for a turn that used none')
+    return {"title": _optional(fields["title"], f"{path}.title", _text) or "", "sentence": sentence}
+
+
+def _reference(value: Any, path: str) -> Reference:
+    fields = _fields(value, path, Reference)
+    return {
+        "content": _optional(fields["content"], f"{path}.content", _content),
+        "knowledge": _optional_list(fields["knowledge"], f"{path}.knowledge", _knowledge),
+    }
+
+
+def _fields(value: Any, path: str, shape: type) -> dict[str, Any]:
+    """The keys of `shape`, with `None` for absent ones. Extra keys are allowed unless they look like a typo."""
+    if not isinstance(value, Mapping):
+        raise _unexpected(path, "an object", value)
+    fields = {name: value.get(name) for name in shape.__annotations__}
+    for extra in value.keys() - fields.keys():
+        absent = [name for name in fields if name not in value]
+        for meant in difflib.get_close_matches(str(extra).strip().lower(), absent, n=1, cutoff=0.9):
+            raise DialogueError(f"{path}: unknown field {extra!r}; did you mean {meant!r}?")
+    return fields
+
+
+def _text(value: Any, path: str) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == value:
+        return str(value)
+    if not isinstance(value, str):
+        raise _unexpected(path, "text", value)
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise DialogueError(f"{path}: half of a Unicode surrogate pair at character {error.start}") from None
+    return value
+
+
+def _list(value: Any, path: str, item: Callable[[Any, str], T]) -> list[T]:
+    if not isinstance(value, list | tuple):
+        raise _unexpected(path, "a list", value)
+    return [item(entry, f"{path}[{index}]") for index, entry in enumerate(value)]
+
+
+def _optional(value: Any, path: str, read: Callable[[Any, str], T]) -> T | None:
+    return None if value is None else read(value, path)
+
+
+def _optional_list(value: Any, path: str, item: Callable[[Any, str], T]) -> list[T] | None:
+    return None if value is None else _list(value, path, item)
+
+
+def _unexpected(path: str, expected: str, value: Any) -> DialogueError:
+    return DialogueError(f"{path}: expected {expected}, got {'nothing' if value is None else reprlib.repr(value)}")

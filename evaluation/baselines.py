@@ -1,0 +1,69 @@
+"""Systems that need no training. Each picks a sentence, never abstains, and replies with the sentence itself."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from transformers import AutoConfig
+
+from .. import load
+from ..corpora.bm25 import Bm25Index
+from ..dialogue_kgd import Dialogue, Reply
+from ..inputs_kgd import Ranker
+from ..modeling_genks import PassageRanker
+from ..turns_kgd import NO_KNOWLEDGE, last_turn
+from .predictions import System
+
+
+@dataclass
+class Baseline:
+    """The query is the topic and the last message. A candidate is its title and its sentence."""
+
+    scores: Ranker
+
+    def __call__(self, inputs: Sequence[Dialogue], select: bool = True, reply: bool = True, **_: Any) -> list[Reply]:
+        return [self._answer(dialogue, select, reply) for dialogue in inputs]
+
+    def _answer(self, dialogue: Dialogue, select: bool, reply: bool) -> Reply:
+        turn = last_turn(dialogue)
+        sentence = NO_KNOWLEDGE if select else turn.given()[1]
+        if select and turn.pool:
+            query = " ".join([turn.topic, *(message["content"] or "" for message in turn.history[-1:])]).strip()
+            scores = self.scores(query, [f"{sentence.title} {sentence.text}".strip() for sentence in turn.pool])
+            sentence = turn.pool[scores.index(max(scores))]
+        knowledge = [] if sentence == NO_KNOWLEDGE else [sentence.cite()]
+        return Reply(role="assistant", content=sentence.text if reply else None, knowledge=knowledge)
+
+
+def _random_scores(seed: int) -> Ranker:
+    def scores(query: str, candidates: Sequence[str]) -> list[float]:
+        generator = random.Random(repr((seed, query, candidates)))
+        return [generator.random() for _ in candidates]
+
+    return scores
+
+
+_BASELINES: dict[str, Callable[[int], Ranker]] = {
+    "random": _random_scores,
+    "first": lambda seed: lambda query, candidates: [0.0] * len(candidates),
+    "bm25": lambda seed: lambda query, candidates: Bm25Index(candidates).scores(query).tolist(),
+}
+
+
+def load_system(name: str, *, seed: int = 0, ranker: str | None = None, device: str | None = None) -> System:
+    """A baseline by name, a cross-encoder, or a checkpoint's pipeline."""
+    if name not in _BASELINES:
+        try:
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        except OSError as error:
+            raise OSError(f"{name} is no baseline ({', '.join(_BASELINES)}), and no model: {error}") from None
+        if config.model_type in ("diffks", "genks"):
+            return load(name, ranker=ranker, device=device)
+    if ranker is not None:
+        raise ValueError(f"Only GenKS uses a passage ranker, and {name} is not a GenKS checkpoint.")
+    if name in _BASELINES:
+        return Baseline(_BASELINES[name](seed))
+    cross_encoder = PassageRanker.from_pretrained(name)
+    cross_encoder.model.to(device or "cpu")
+    return Baseline(cross_encoder)

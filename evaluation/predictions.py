@@ -1,0 +1,208 @@
+"""Runs a system over dialogues, showing it only what a live system would know at each turn."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NotRequired, Protocol, TypedDict
+
+import torch
+
+from ..dialogue_kgd import Dialogue, Knowledge, Message, Reference, Reply, new_message, validate_dialogue
+from ..overlap_kgd import sentence_key
+from ..turns_kgd import Turn, all_turns
+
+TurnKey = tuple[str, int]
+
+
+class System(Protocol):
+    """The pipeline, or a baseline that is called like it."""
+
+    def __call__(self, inputs: Any, **options: Any) -> Any: ...
+
+
+class Expected(Reference):
+    references: list[Reference]
+    pseudo_label: bool
+
+
+class Prediction(TypedDict):
+    """What a system said at the `turn`-th assistant message of dialogue `id`, counted from 1."""
+
+    id: str
+    turn: int
+    content: str | None
+    knowledge: list[Any] | None
+    expected: NotRequired[Expected]
+    """The real message. A turn without it is not scored: its selection only feeds later turns."""
+    selected: NotRequired[list[Any]]
+    """With gold knowledge, what the system would have selected itself."""
+    passage_rank: NotRequired[int]
+    reply_loss: NotRequired[float]
+    reply_tokens: NotRequired[int]
+    pool: NotRequired[list[str]]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Whether earlier turns' sentences, and the current turn's, are `"predicted"` or `"gold"`."""
+
+    history: str = "predicted"
+    knowledge: str = "predicted"
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value not in ("predicted", "gold"):
+                raise ValueError(f"{name} must be 'predicted' or 'gold', not {value!r}.")
+
+
+@dataclass
+class Episode:
+    """A dialogue under evaluation: its turns, which of them are scored, and the selections made so far."""
+
+    dialogue: Dialogue
+    turns: list[Turn]
+    scored: list[int]
+    selections: dict[int, list[Knowledge] | None] = field(default_factory=dict)
+
+    def steps(self, mode: Mode) -> list[int]:
+        """The turns to run, by number: the scored ones, and those whose selections they will see."""
+        if mode.history == "gold":
+            return self.scored
+        return [n for n in range(1, self.scored[-1] + 1) if n in self.scored or self.turns[n - 1].pool]
+
+    def request(self, number: int, mode: Mode, **closing: Any) -> Dialogue:
+        """The dialogue before a turn, closed by an empty message. Nothing of that turn or a later one is in it."""
+        messages: list[Message] = []
+        seen = 0
+        for message in self.dialogue["messages"]:
+            if message["role"] == "assistant":
+                if (seen := seen + 1) == number:
+                    break
+                if mode.history == "predicted":
+                    message = {**message, "knowledge": self.selections.get(seen), "references": []}
+            messages.append(message)
+        last = new_message("assistant", documents=self.turns[number - 1].message["documents"], **closing)
+        return {**self.dialogue, "messages": [*messages, last]}
+
+
+def episodes(rows: Iterable[Any], mode: Mode, limit: int | None = None) -> Iterator[Episode]:
+    """The dialogues that have turns to score, up to `limit` such turns. `rows` must be iterable more than once.
+
+    The scored turns are the labelled ones; where no turn is labelled, all that have a reply. Either way they need a
+    pool, unless the knowledge is gold.
+    """
+    labelled = any(message.get("knowledge") is not None for row in rows for message in row["messages"])
+    repeats: Counter[str] = Counter()
+    for row in rows:
+        dialogue = validate_dialogue(row)
+        repeats[dialogue["id"]] += 1
+        if repeats[dialogue["id"]] > 1:
+            dialogue["id"] += f"#{repeats[dialogue['id']]}"
+        turns = list(all_turns(dialogue))
+        scored = [
+            number
+            for number, turn in enumerate(turns, 1)
+            if (turn.message["knowledge"] if labelled else turn.message["content"]) is not None
+            and (turn.pool or (labelled and mode.knowledge == "gold"))
+        ][:limit]
+        if scored:
+            yield Episode(dialogue, turns, scored)
+        if limit is not None and (limit := limit - len(scored)) == 0:
+            return
+
+
+def expected(turn: Turn) -> Expected:
+    message = turn.message
+    return {
+        "content": message["content"],
+        "knowledge": turn.knowledge(),
+        "references": message["references"],
+        "pseudo_label": message["pseudo_label"] or message["knowledge"] is None,
+    }
+
+
+def predict(
+    system: System,
+    dialogues: Iterable[Episode],
+    mode: Mode,
+    *,
+    batch_size: int = 8,
+    reply: bool = True,
+    perplexity: bool = True,
+    done: Mapping[TurnKey, Prediction] | None = None,
+) -> Iterator[Prediction]:
+    """Each dialogue's turns in order, with `batch_size` dialogues side by side. Turns in `done` are not run again."""
+    done = done or {}
+    waiting = ((episode, list(episode.steps(mode))) for episode in dialogues)
+    active: list[tuple[Episode, list[int]]] = []
+    while active := active + list(islice(waiting, batch_size - len(active))):
+        batch = [(episode, steps.pop(0)) for episode, steps in active]
+        fresh = [(episode, number) for episode, number in batch if (episode.dialogue["id"], number) not in done]
+        answers = iter(_answer(system, fresh, mode, reply, perplexity))
+        for episode, number in batch:
+            prediction = done.get((episode.dialogue["id"], number)) or next(answers)
+            if pool := episode.turns[number - 1].pool:
+                episode.selections[number] = prediction.get("selected", prediction["knowledge"])
+            yield {**prediction, "pool": [sentence.text for sentence in pool]}
+        active = [(episode, steps) for episode, steps in active if steps]
+
+
+def _answer(
+    system: System, batch: Sequence[tuple[Episode, int]], mode: Mode, reply: bool, perplexity: bool
+) -> list[Prediction]:
+    jobs = [
+        (episode, number, Prediction(id=episode.dialogue["id"], turn=number, content=None, knowledge=None))
+        for episode, number in batch
+    ]
+    for episode, number, prediction in jobs:
+        if number in episode.scored:
+            prediction["expected"] = expected(episode.turns[number - 1])
+    scored = [job for job in jobs if "expected" in job[2]]
+    given = mode.knowledge == "gold"
+
+    requests = [
+        episode.request(number, mode, knowledge=prediction["expected"]["knowledge"] if given else None)
+        for episode, number, prediction in scored
+    ]
+    answers = system(requests, select=not given, reply=reply, return_passages=not given, batch_size=len(jobs) or 1)
+    for (_, _, prediction), answer in zip(scored, answers, strict=True):
+        prediction.update({"content": answer["content"], "knowledge": answer["knowledge"]})
+        if answer.get("passages") and prediction["expected"]["knowledge"]:
+            prediction["passage_rank"] = _passage_rank(answer, prediction["expected"]["knowledge"])
+
+    if mode.history == "predicted":
+        unselected = [
+            (episode, number, prediction)
+            for episode, number, prediction in jobs
+            if (given or number not in episode.scored)
+            and episode.turns[number - 1].pool
+            and number < episode.scored[-1]
+        ]
+        requests = [episode.request(number, mode) for episode, number, _ in unselected]
+        for (_, _, prediction), answer in zip(unselected, system(requests, reply=False), strict=True):
+            prediction["selected"] = answer["knowledge"]
+
+    answered = [job for job in scored if job[2]["content"] is not None and job[2]["expected"]["content"] is not None]
+    if perplexity and answered and hasattr(system, "processor"):
+        requests = [
+            episode.request(number, mode, content=prediction["expected"]["content"], knowledge=prediction["knowledge"])
+            for episode, number, prediction in answered
+        ]
+        for (_, _, prediction), (loss, tokens) in zip(answered, _reply_losses(system, requests), strict=True):
+            prediction.update({"reply_loss": loss, "reply_tokens": tokens})
+    return [prediction for _, _, prediction in jobs]
+
+
+def _passage_rank(answer: Reply, gold: Sequence[Knowledge]) -> int:
+    keys = {sentence_key(entry["sentence"]) for entry in gold}
+    holds_gold = [not keys.isdisjoint(map(sentence_key, passage["sentences"])) for passage in answer["passages"]]
+    return holds_gold.index(True) + 1 if any(holds_gold) else 0
+
+
+@torch.no_grad()
+def _reply_losses(chat: Any, dialogues: list[Dialogue]) -> Iterable[tuple[float, int]]:
+    """The loss and length of each real reply, given the sentence that its message names."""
+    inputs = chat.processor(dialogues, ranker=getattr(chat.model, "ranker", None), select=False).to(chat.device)
+    losses = -chat.model(**inputs).reply_log_probs.sum(1)
+    return zip(losses.tolist(), (inputs["labels"][:, 1:] != -100).sum(1).tolist(), strict=True)

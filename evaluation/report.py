@@ -1,0 +1,97 @@
+"""One evaluation, from a model and a split to a report."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from ..corpora.loading import Data, Splits
+from ..inputs_kgd import require_positive
+from ..modeling_genks import PassageRanker
+from .baselines import load_system
+from .predictions import Mode, Prediction, System, episodes, predict
+from .records import PredictionsFile
+from .scoring import accuracy_by_turn, reply_measures, score, selection_measures
+
+
+def evaluate(
+    model: str | os.PathLike[str] | System,
+    data: Data,
+    *,
+    split: str | None = None,
+    history: str = "predicted",
+    knowledge: str = "predicted",
+    limit: int | None = None,
+    seed: int = 0,
+    baselines: Sequence[str] = (),
+    reply: bool = True,
+    glove: str | os.PathLike[str] | None = None,
+    predictions: str | os.PathLike[str] | None = None,
+    ranker: str | None = None,
+    batch_size: int = 8,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Scores a model, a pipeline or a baseline. The arguments and the result are `kgd evaluate --json`'s."""
+    mode = Mode(history, knowledge)
+    require_positive(limit=limit, batch_size=batch_size)
+    if knowledge == "gold" and not reply:
+        raise ValueError("With gold knowledge and no replies, there is nothing to score.")
+    if glove and not Path(glove).is_file():
+        raise FileNotFoundError(f"{glove}: no such GloVe file.")
+    splits = Splits(data)
+    split = splits.resolve(split, "test")
+    rows = splits[split] if limit is None else splits[split].shuffle(seed)
+    sizes = [len(episode.scored) for episode in episodes(rows, mode, limit)]
+    if not sizes:
+        raise ValueError(
+            f"{splits.name} has no turn to score: none has a pool. Score replies alone with `--knowledge gold`, or "
+            "build pools with `kgd prepare --mine-pools`."
+        )
+
+    if isinstance(model, str | os.PathLike):
+        name = os.fspath(model)
+        system = load_system(name, seed=seed, ranker=ranker, device=device)
+    else:
+        name, system = getattr(getattr(model, "model", None), "name_or_path", "") or type(model).__name__, model
+    others = {baseline: load_system(baseline, seed=seed, device=device) for baseline in baselines}
+    settings = {"model": name, "data": splits.name, "split": split, **vars(mode), "limit": limit, "seed": seed}
+    file = None
+    if predictions is not None:
+        digests = {"model_digest": _model_digest(system), "data_digest": _digest(repr(row).encode() for row in rows)}
+        file = PredictionsFile(Path(predictions), {**settings, "reply": reply, **digests})
+
+    def run(name: str, system: System, file: PredictionsFile | None) -> dict[str, Any]:
+        done = file.done if file else None
+        made = predict(system, episodes(rows, mode, limit), mode, batch_size=batch_size, reply=reply, done=done)
+        scored = (turn for turn in (file.record(made) if file else made) if "expected" in turn)
+        return _scores(list(tqdm(scored, desc=name, total=sum(sizes), unit="turn")), mode, glove)
+
+    report = {**settings, "turns": sum(sizes), "dialogues": len(sizes), **run(name, system, file)}
+    return {**report, "baselines": {name: run(name, system, None) for name, system in others.items()}}
+
+
+def _scores(turns: Sequence[Prediction], mode: Mode, glove: str | os.PathLike[str] | None) -> dict[str, Any]:
+    selects = mode.knowledge == "predicted"
+    measures = [*(selection_measures(turns) if selects else ()), *reply_measures(glove)]
+    return {"accuracy": None, "f1": None, **score(turns, measures), **(accuracy_by_turn(turns) if selects else {})}
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]
+
+
+def _model_digest(system: Any) -> str:
+    """Tells a retrained model from the one that began a predictions file, by a sample of each of its tensors."""
+    model = getattr(system, "model", None)
+    rankers = [getattr(model, "ranker", None), getattr(system, "scores", None)]
+    modules = [model, *(ranker.model for ranker in rankers if isinstance(ranker, PassageRanker))]
+    tensors = [tensor.detach().flatten() for module in modules if module for tensor in module.parameters()]
+    samples = [tensor[:: 1 + len(tensor) // 1024].float().cpu().numpy().tobytes() for tensor in tensors]
+    settings = system.processor.to_dict() if hasattr(system, "processor") else {}
+    return _digest([*samples, repr(sorted(item for item in settings.items() if item[0] != "auto_map")).encode()])

@@ -1,0 +1,56 @@
+"""Reports as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+
+def _cell(scores: Mapping[str, Any], name: str) -> str:
+    if scores.get(name) is None:
+        return "-"
+    cell = f"{scores[name]:.1f}"
+    if name in scores["intervals"]:
+        cell += " [{:.1f}, {:.1f}]".format(*scores["intervals"][name])
+    if name in scores.get("p_values", {}):
+        cell += f" p={scores['p_values'][name]:.2g}"
+    return cell
+
+
+def _tables(systems: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
+    names = [name for name, _ in systems]
+    metrics = dict.fromkeys(key for _, scores in systems for key, value in scores.items() if isinstance(value, float))
+    rows = [[metric, *(_cell(scores, metric) for _, scores in systems)] for metric in metrics]
+    tables = [tabulate(rows, ["", *names], disable_numparse=True)]
+    for key in ("accuracy_by_turn", "pseudo_label_accuracy_by_turn"):
+        columns = [{row["turn"]: row for row in scores.get(key, [])} for _, scores in systems]
+        counts = {turn: row["turns"] for column in columns for turn, row in column.items()}
+        rows = [
+            [turn, count, *(f"{column[turn]['accuracy']:.1f}" if turn in column else "-" for column in columns)]
+            for turn, count in sorted(counts.items())
+        ]
+        if rows:
+            tables.append(tabulate(rows, [key.replace("_", " "), "turns", *names], disable_numparse=True))
+    return tables
+
+
+def format_report(report: Mapping[str, Any]) -> str:
+    sample = "" if report["limit"] is None else f", sampled with seed {report['seed']}"
+    heading = (
+        f"{report['data']}, {report['split']} split: {report['turns']} turns in {report['dialogues']} dialogues{sample}\n"
+        f"{report['history']} history, {report['knowledge']} knowledge; 95% intervals from resampling dialogues"
+    )
+    if "perplexity" in report:
+        heading += f"; perplexity given the {report['knowledge']} sentence"
+    return "\n\n".join([heading, *_tables([(report["model"], report), *report["baselines"].items()])])
+
+
+def format_comparison(comparison: Mapping[str, Any]) -> str:
+    systems = comparison["systems"]
+    lines = [f"{comparison['turns']} turns in {comparison['dialogues']} dialogues; 95% intervals"]
+    for system in systems:
+        modes = ", ".join(f"{system[name] or 'unstated'} {name}" for name in ("split", "history", "knowledge"))
+        left_out = f"; {system['turns_left_out']} of its turns left out" if system["turns_left_out"] else ""
+        lines.append(f"{system['name']}: {modes}{left_out}")
+    lines.append(f"p against {systems[0]['name']}: sign test (accuracy), bootstrap (BLEU), t-test (ROUGE)")
+    return "\n\n".join(["\n".join(lines), *_tables([(system["name"], system) for system in systems])])

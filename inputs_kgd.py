@@ -1,0 +1,169 @@
+"""What the two processors share: from dialogues to a batch of turns, and from a model's output back to messages."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import BatchFeature, ProcessorMixin
+
+from .checkpoint_kgd import class_reference, copy_root_modules
+from .dialogue_kgd import Citation, Dialogue, DialogueError, Reply, validate_dialogue
+from .overlap_kgd import sentence_key
+from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, last_turn
+
+Ranker = Callable[[str, Sequence[str]], list[float]]
+"""Scores passages for a query."""
+
+
+@dataclass
+class EncodedTurn:
+    """One turn's `features` for the model, and what is needed to read the model's answer."""
+
+    features: dict[str, Any]
+    candidates: Sequence[Sentence]
+    ranking: Sequence[Passage] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What limits a turn's selection: the one sentence it `must` take, or the keys of those to `avoid`."""
+
+    must: Sentence | None = None
+    avoid: frozenset[str] = frozenset()
+
+    def allows(self, sentence: Sentence) -> bool:
+        return sentence == self.must if self.must else sentence_key(sentence.text) not in self.avoid
+
+
+class DialogueInputs(BatchFeature):
+    """A model's keyword arguments. The `turns` that they came from travel beside them, for `decode`."""
+
+    turns: Sequence[EncodedTurn] = ()
+
+
+def pad(rows: Sequence[Sequence[int]], value: int, width: int | None = None) -> Tensor:
+    width = width or max(1, *map(len, rows))
+    return torch.tensor([[*row, *[value] * (width - len(row))] for row in rows], dtype=torch.long)
+
+
+def validate_batch(dialogues: Any) -> tuple[list[Dialogue], bool]:
+    """The dialogues in one dialogue, a bare list of messages, or a list or `Dataset`; and whether it was only one."""
+    if isinstance(dialogues, Mapping | str | bytes) or not hasattr(dialogues, "__iter__"):
+        return [validate_dialogue(dialogues)], True
+    items = list(dialogues)
+    if items and isinstance(items[0], Mapping) and "role" in items[0] and "messages" not in items[0]:
+        return [validate_dialogue({"messages": items})], True
+    batch = []
+    for index, dialogue in enumerate(items):
+        try:
+            batch.append(validate_dialogue(dialogue))
+        except DialogueError as error:
+            raise DialogueError(f"dialogue {index}: {error}") from None
+    return batch, False
+
+
+def require_positive(**settings: int | None) -> None:
+    for name, value in settings.items():
+        if value is not None and value < 1:
+            raise ValueError(f"{name} must be at least 1, not {value}.")
+
+
+class DialogueProcessor(ProcessorMixin):
+    """A subclass says how one turn is encoded, how encoded turns are batched, and how a generated row is read."""
+
+    writes_replies = True
+
+    def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
+        """Features that do not depend on the turn's own label or reply, apart from its targets."""
+        raise NotImplementedError
+
+    def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def _read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
+        """The number of the chosen candidate, and the reply's text."""
+        raise NotImplementedError
+
+    def __call__(
+        self,
+        dialogues: Any,
+        *,
+        ranker: Ranker | None = None,
+        select: bool = True,
+        avoid_repeats: bool = False,
+        return_tensors: str = "pt",
+    ) -> DialogueInputs:
+        """Encodes each dialogue's last turn: its closing assistant message, or the one that is due.
+
+        A closing message's label and reply become `labels`, and change no other input.
+
+        Args:
+            dialogues: One dialogue, or a list or `Dataset` of them.
+            ranker: For GenKS, `model.ranker`. Without one, passages are ranked by word overlap.
+            select: With `False`, the model must use the sentence in the closing message's `knowledge`.
+            avoid_repeats: Rule out the sentences that earlier replies used.
+        """
+        if return_tensors != "pt":
+            raise ValueError(f"return_tensors can only be 'pt', not {return_tensors!r}.")
+        turns = []
+        for dialogue in validate_batch(dialogues)[0]:
+            turn = last_turn(dialogue)
+            if select:
+                choice = Choice(avoid=frozenset(turn.used() if avoid_repeats else ()))
+            else:
+                turn, sentence = turn.given()
+                choice = Choice(must=sentence)
+            turns.append(self.encode_turn(turn, choice, ranker))
+        if not turns:
+            raise ValueError("There are no dialogues to encode.")
+        inputs = DialogueInputs(self.collate([turn.features for turn in turns]))
+        inputs.turns = turns
+        return inputs
+
+    def decode(self, outputs: Any, inputs: DialogueInputs, num_candidates: int = 0) -> list[Reply]:
+        """Turns the output of `model.generate(**inputs)` into one assistant message for each sequence.
+
+        The output of `model(**inputs)` gives messages with a selection and no `content`. Citations have a `score`,
+        and the best `num_candidates` can be listed, unless `outputs` is a bare tensor.
+        """
+        fields = {"sequences": outputs} if isinstance(outputs, Tensor) else outputs
+        sequences, logits = fields.get("sequences"), fields.get("selection_logits")
+        if num_candidates and logits is None:
+            raise ValueError("Listing candidates needs their scores: generate with return_dict_in_generate=True.")
+        rows = len(logits if sequences is None else sequences)
+        replies = []
+        for row in range(rows):
+            index = row * len(inputs.turns) // rows
+            turn = inputs.turns[index]
+            if sequences is None:
+                chosen, content = int(logits[index].argmax()), None
+            else:
+                chosen, content = self._read(sequences[row].tolist(), turn)
+            score = None if logits is None else float(logits[index].softmax(-1)[chosen])
+            sentence = turn.candidates[chosen]
+            knowledge = [] if sentence == NO_KNOWLEDGE else [sentence.cite(score)]
+            reply = Reply(role="assistant", content=content, knowledge=knowledge)
+            if num_candidates:
+                reply["candidates"] = _best_sentences(turn.candidates, logits[index])[:num_candidates]
+            replies.append(reply)
+        return replies
+
+    batch_decode = decode
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoProcessor") -> None:
+        """Nothing to register: `save_pretrained` always writes the code and the `auto_map`."""
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+        self.auto_map = {"AutoProcessor": class_reference(type(self))}
+        copy_root_modules(save_directory)
+        return super().save_pretrained(os.fspath(save_directory), *args, **kwargs)
+
+
+def _best_sentences(candidates: Sequence[Sentence], logits: Tensor) -> list[Citation]:
+    scores = logits.softmax(-1).tolist()
+    order = logits.argsort(descending=True, stable=True)
+    return [candidates[number].cite(scores[number]) for number in order[logits[order].isfinite()].tolist() if number]

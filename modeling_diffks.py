@@ -1,0 +1,356 @@
+"""DiffKS (Zheng, Cao, Jiang and Huang, 2020): knowledge selection that knows how candidates differ from past choices.
+
+Equation numbers are the paper's. A batch is a flat list of turns, from any number of dialogues, which index one
+table of distinct sentences: so each sentence is encoded once, and all turns are computed together.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from transformers import PreTrainedModel, initialization
+from transformers.utils import ModelOutput
+
+from .checkpoint_kgd import CompleteCheckpointMixin
+from .configuration_kgd import DiffKSConfig
+
+ABSENT = -1
+"""Pads `candidates` and `previous`."""
+
+
+@dataclass
+class Encoding:
+    """A BiGRU's states for a batch of sequences, kept packed, and each sequence's `summary`: `(sequences, size)`."""
+
+    states: PackedSequence
+    summary: Tensor
+
+    def at(self, sequence: Tensor, position: Tensor) -> Tensor:
+        """The states at these places, which must exist."""
+        sizes = self.states.batch_sizes.to(sequence.device)
+        assert self.states.unsorted_indices is not None
+        rows = (sizes.cumsum(0) - sizes)[position] + self.states.unsorted_indices[sequence]
+        return functional.embedding(rows, self.states.data)
+
+
+def _pack(indices: Tensor, padding: int) -> PackedSequence:
+    return pack_padded_sequence(indices, (indices != padding).sum(1).cpu(), batch_first=True, enforce_sorted=False)
+
+
+class BiGRU(nn.GRU):
+    """Equations 1-3. The summary joins the forward direction's last state and the backward direction's first."""
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__(input_size, hidden_size, bidirectional=True)
+
+    def forward(self, table: Tensor, rows: PackedSequence) -> Encoding:  # type: ignore[override]
+        """Reads sequences of `rows` of `table`."""
+        if table.is_cuda:
+            states, last = super().forward(rows._replace(data=table[rows.data]))
+            return Encoding(states, torch.cat(tuple(last), dim=-1))
+        # nn.GRU's CPU kernel slices the packed input at each step, and every slice's gradient is as large as the
+        # whole. The same recurrence over `split` pieces trains several times faster, and projects each row once.
+        sizes = rows.batch_sizes.tolist()
+        ahead, last_ahead = self._direction(table, rows.data, sizes, "l0")
+        behind, last_behind = self._direction(table, rows.data, sizes, "l0_reverse")
+        states = rows._replace(data=torch.cat([ahead, behind], dim=-1))
+        return Encoding(states, torch.cat([last_ahead, last_behind], dim=-1)[rows.unsorted_indices])
+
+    def _direction(self, table: Tensor, rows: Tensor, sizes: list[int], name: str) -> tuple[Tensor, Tensor]:
+        """One direction's packed states and last states. Sequences are sorted, so the active ones are a prefix."""
+        order = -1 if name.endswith("reverse") else 1
+        projected = functional.linear(table, getattr(self, f"weight_ih_{name}"), getattr(self, f"bias_ih_{name}"))
+        weight, bias = getattr(self, f"weight_hh_{name}"), getattr(self, f"bias_hh_{name}")
+        gates = [2 * self.hidden_size, self.hidden_size]
+        state = projected.new_zeros(0, self.hidden_size)
+        states, finished = [], []
+        for step in functional.embedding(rows, projected).split(sizes)[::order]:
+            if len(step) < len(state):
+                state, ended = state.split([len(step), len(state) - len(step)])
+                finished.append(ended)
+            elif len(step) > len(state):
+                state = functional.pad(state, (0, 0, 0, len(step) - len(state)))
+            input_gates, input_new = step.split(gates, dim=1)
+            state_gates, state_new = functional.linear(state, weight, bias).split(gates, dim=1)
+            reset, update = (input_gates + state_gates).sigmoid().chunk(2, dim=1)
+            state = torch.lerp(torch.addcmul(input_new, reset, state_new).tanh(), state, update)
+            states.append(state)
+        return torch.cat(states[::order]), torch.cat([state, *reversed(finished)])
+
+
+class Difference(nn.Module):
+    """Equations 4-6: how each candidate differs from the last M selections. It is zero at the first turn."""
+
+    def __init__(self, config: DiffKSConfig) -> None:
+        super().__init__()
+        self.weights = config.history_weights or [1.0] * config.history_turns
+        self.dense = nn.Linear(4 * config.encoder_size, 2 * config.encoder_size)
+
+    def forward(self, previous: Tensor, exists: Tensor, candidates: Tensor) -> Tensor:
+        """`(pairs, M, size)`, `(pairs, M)` and `(pairs, size)` give `(pairs, size)`."""
+        weights = exists * torch.tensor(self.weights, device=exists.device)
+        weights = weights / weights.sum(-1, keepdim=True).clamp(min=torch.finfo(weights.dtype).tiny)
+        candidates = candidates[:, None]
+        differences = self.dense(torch.cat([previous - candidates, previous * candidates], dim=-1)).tanh()
+        return (weights[..., None].to(differences.dtype) * differences).sum(1)
+
+
+class AdditiveAttention(nn.Module):
+    """Equations 7 and 9: `v . tanh(W_que query + W_key key)`."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.query = nn.Linear(size, size, bias=False)
+        self.key = nn.Linear(2 * size, size, bias=False)
+        self.v = nn.Linear(size, 1, bias=False)
+
+    def forward(self, queries: Tensor, keys: Tensor, turn: Tensor) -> Tensor:
+        """`(turns, size)`, `(pairs, 2 * size)` and each pair's turn give `(pairs,)`."""
+        return self.v((functional.embedding(turn, self.query(queries)) + self.key(keys)).tanh())[:, 0]
+
+
+class KnowledgeSelector(nn.Module):
+    """Equations 3-10, computed on the (turn, candidate) pairs that exist, so that padding costs nothing."""
+
+    def __init__(self, config: DiffKSConfig) -> None:
+        super().__init__()
+        self.config = config
+        if config.differential_selector:
+            self.comparison = BiGRU(2 * config.encoder_size, config.encoder_size)
+            self.difference = Difference(config)
+            self.attention = AdditiveAttention(2 * config.encoder_size)
+
+    def forward(self, context: Tensor, sentences: Tensor, candidates: Tensor, previous: Tensor) -> Tensor:
+        """Returns beta, `(turns, candidates)`, with `-inf` for padding."""
+        turn, position = (candidates != ABSENT).nonzero(as_tuple=True)
+        knowledge = functional.embedding(candidates[turn, position], sentences)
+        scores = torch.zeros(len(turn), device=turn.device)
+        if self.config.differential_selector:
+            pools, pool_of_turn = candidates.unique(dim=0, return_inverse=True)
+            compared = self.comparison(sentences, _pack(pools, ABSENT)).at(pool_of_turn[turn], position)
+            earlier, exists = functional.embedding(previous.clamp(min=0), sentences), previous != ABSENT
+            difference = self.difference(earlier.index_select(0, turn), exists[turn], compared)
+            if self.config.selection == "fused":
+                scores = scores + self.attention(context, torch.cat([knowledge, difference], dim=-1), turn)
+            else:
+                differential = self.attention(earlier[:, 0], torch.cat([compared, difference], dim=-1), turn)
+                scores = scores + differential * exists[turn, 0]
+        if self.config.selection == "disentangled" and self.config.contextual_selector:
+            scores = scores + (functional.embedding(turn, context).float() * knowledge.float()).sum(-1)  # Equation 8
+        return scores.new_full(candidates.shape, -torch.inf).index_put((turn, position), scores)
+
+
+@dataclass
+class Source:
+    """Each turn's chosen sentence: its `summary`, and the `ids` and copy `keys` of its words where `mask` is set."""
+
+    summary: Tensor
+    ids: Tensor
+    keys: Tensor
+    mask: Tensor
+
+    def __getitem__(self, rows: Tensor) -> "Source":
+        return Source(self.summary[rows], self.ids[rows], self.keys[rows], self.mask[rows])
+
+
+class CopyDecoder(nn.Module):
+    """Equations 13-17, in log space. As in CopyNet, a word's copy scores are added after exponentiating."""
+
+    def __init__(self, config: DiffKSConfig) -> None:
+        super().__init__()
+        size = 2 * config.encoder_size
+        self.initial = nn.Linear(2 * size, config.decoder_size)
+        self.gru = nn.GRU(config.embedding_size + size, config.decoder_size, batch_first=True)
+        self.vocabulary = nn.Linear(config.decoder_size, config.vocab_size)
+        self.copy_key = nn.Linear(size, config.decoder_size)
+
+    def start(self, context: Tensor, source: Source) -> Tensor:
+        """Equation 14."""
+        return self.initial(torch.cat([context, source.summary], dim=-1))
+
+    def forward(self, embedded: Tensor, state: Tensor, source: Source) -> tuple[Tensor, Tensor]:
+        """Equations 13 and 16: the states `(turns, steps, size)` and copy scores `(turns, steps, source words)`."""
+        inputs = torch.cat([embedded, source.summary[:, None].expand(-1, embedded.shape[1], -1)], dim=-1)
+        states, _ = self.gru(inputs, state[None].to(inputs.dtype).contiguous())
+        copy = (states @ source.keys.to(states.dtype).mT).float()
+        return states, copy.masked_fill(~source.mask[:, None], torch.finfo(copy.dtype).min)
+
+    def log_prob(self, states: Tensor, copy: Tensor, source_ids: Tensor, words: Tensor) -> Tensor:
+        """Equations 15 and 17 for the given `words`, one a row of the other arguments."""
+        generate = self.vocabulary(states).float()
+        normaliser = torch.logaddexp(generate.logsumexp(-1), copy.logsumexp(-1))
+        return _word_scores(generate, copy, source_ids, words[:, None])[:, 0] - normaliser
+
+    def best_word(self, states: Tensor, copy: Tensor, source_ids: Tensor, banned: list[int]) -> Tensor:
+        """The argmax of equation 17, which is the vocabulary's best word or one of the source's."""
+        generate = self.vocabulary(states).float()
+        generate[:, banned] = -torch.inf
+        words = torch.cat([generate.argmax(-1, keepdim=True), source_ids], dim=1)
+        return words.gather(1, _word_scores(generate, copy, source_ids, words).argmax(-1, keepdim=True))[:, 0]
+
+
+def _word_scores(generate: Tensor, copy: Tensor, source_ids: Tensor, words: Tensor) -> Tensor:
+    """The log of equation 17's numerator for `(rows, n)` words. Those past the vocabulary can only be copied."""
+    never, size = torch.finfo(copy.dtype).min, generate.shape[1]
+    generated = generate.gather(1, words.clamp(max=size - 1)).masked_fill(words >= size, never)
+    copied = torch.where(words[..., None] == source_ids[:, None], copy[:, None], never)
+    return torch.cat([generated[..., None], copied], dim=-1).logsumexp(-1)
+
+
+@dataclass
+class DiffKSOutput(ModelOutput):
+    """
+    Args:
+        loss: With `labels`: equation 20, divided by the number of labelled turns.
+        selection_logits: `(turns, candidates)`, beta. Column 0 is no knowledge, and padding is `-inf`.
+        reply_log_probs: `(turns, reply words)`, with `labels`: each word's log probability, 0 where there is none.
+        sequences: `(turns, 1 + reply words)`, from `generate`: the chosen candidate's number, then the reply.
+    """
+
+    loss: Tensor | None = None
+    selection_logits: Tensor | None = None
+    reply_log_probs: Tensor | None = None
+    sequences: Tensor | None = None
+
+
+class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
+    """Takes the inputs that `DiffKSProcessor` makes."""
+
+    config: DiffKSConfig
+    config_class = DiffKSConfig
+    main_input_name = "context_ids"
+    accepts_loss_kwargs = False
+
+    def __init__(self, config: DiffKSConfig) -> None:
+        super().__init__(config)
+        self.embeddings = nn.Embedding(config.vocab_size, config.embedding_size)
+        self.dropout = nn.Dropout(config.dropout)
+        self.context_encoder = BiGRU(config.embedding_size, config.encoder_size)
+        self.knowledge_encoder = BiGRU(config.embedding_size, config.encoder_size)
+        self.selector = KnowledgeSelector(config)
+        self.decoder = CopyDecoder(config)
+        self.post_init()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """The paper's standard normal for embeddings, and PyTorch's usual ranges for the rest."""
+        if isinstance(module, nn.Embedding):
+            initialization.normal_(module.weight)
+        elif isinstance(module, nn.GRU | nn.Linear):
+            bound = (module.hidden_size if isinstance(module, nn.GRU) else module.in_features) ** -0.5
+            for parameter in module.parameters():
+                initialization.uniform_(parameter, -bound, bound)
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.embeddings
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self.dropout(self.embeddings(ids.where(ids < self.config.vocab_size, self.config.unk_token_id)))
+
+    def _encode(self, encoder: BiGRU, ids: Tensor) -> Encoding:
+        packed = _pack(ids, self.config.pad_token_id)
+        if self.training and self.config.dropout:
+            words, rows = packed.data, torch.arange(len(packed.data), device=ids.device)
+        else:  # Without dropout, all occurrences of a word share one row.
+            words, rows = packed.data.unique(return_inverse=True)
+        return encoder(self._embed(words), packed._replace(data=rows))
+
+    def _select(
+        self, context_ids: Tensor, knowledge_ids: Tensor, candidates: Tensor, previous: Tensor, allowed: Tensor | None
+    ) -> tuple[Tensor, Encoding, Tensor]:
+        if previous.shape[1] != self.config.history_turns:
+            raise ValueError(
+                f"The processor's history_turns is {previous.shape[1]}, and the model's {self.config.history_turns}."
+            )
+        context = self._encode(self.context_encoder, context_ids).summary
+        knowledge = self._encode(self.knowledge_encoder, knowledge_ids)
+        logits = self.selector(context, knowledge.summary, candidates, previous)
+        return context, knowledge, logits if allowed is None else logits.masked_fill(~allowed, -torch.inf)
+
+    def _source(self, knowledge: Encoding, knowledge_ids: Tensor, candidates: Tensor, chosen: Tensor) -> Source:
+        """Equation 12. The empty sentence has a summary, and nothing to copy."""
+        sentence = candidates.gather(1, chosen[:, None])
+        ids = knowledge_ids[sentence[:, 0]]
+        mask = (ids != self.config.pad_token_id) & (chosen[:, None] != 0)
+        states = knowledge.at(sentence, torch.arange(ids.shape[1], device=ids.device) * mask)
+        summary = functional.embedding(sentence[:, 0], knowledge.summary)
+        return Source(summary, ids, self.decoder.copy_key(states).tanh(), mask)
+
+    def forward(
+        self,
+        context_ids: Tensor,
+        knowledge_ids: Tensor,
+        candidates: Tensor,
+        previous: Tensor,
+        candidate_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+    ) -> DiffKSOutput:
+        """Scores the candidates and, given `labels`, the reply from the labelled sentence.
+
+        Args:
+            context_ids: `(turns, words)`, the last three messages.
+            knowledge_ids: `(sentences, words)`, each distinct sentence. A sentence's n-th word outside the vocabulary
+                has the id `vocab_size + n`, under which it can be copied.
+            candidates: `(turns, candidates)`, rows of `knowledge_ids`: the empty sentence, then the pool in order.
+            previous: `(turns, M)`, the rows of the earlier selections, newest first.
+            candidate_mask: `(turns, candidates)`, the candidates that may be chosen. All by default.
+            labels: `(turns, 1 + reply words)`, the gold candidate's number and then the reply, padded with -100.
+        """
+        context, knowledge, logits = self._select(context_ids, knowledge_ids, candidates, previous, candidate_mask)
+        if labels is None:
+            return DiffKSOutput(selection_logits=logits)
+
+        chosen, words = labels[:, 0], labels[:, 1:]
+        source = self._source(knowledge, knowledge_ids, candidates, chosen.clamp(min=0))
+        inputs = functional.pad(words.clamp(min=0), (1, 0), value=self.config.bos_token_id)
+        states, copy = self.decoder(self._embed(inputs), self.decoder.start(context, source), source)
+        turn, step = (words != -100).nonzero(as_tuple=True)
+        log_probs = self.decoder.log_prob(states[turn, step], copy[turn, step], source.ids[turn], words[turn, step])
+
+        reply_loss = -log_probs.sum()  # Equation 18
+        selection_loss = functional.cross_entropy(logits, chosen, reduction="sum")  # Equations 11 and 19
+        loss = reply_loss + self.config.selection_loss_weight * selection_loss  # Equation 20
+        return DiffKSOutput(
+            loss=loss / (chosen != -100).sum().clamp(min=1),
+            selection_logits=logits,
+            reply_log_probs=log_probs.new_zeros(words.shape).index_put((turn, step), log_probs.detach()),
+        )
+
+    @torch.no_grad()
+    def generate(
+        self,
+        context_ids: Tensor,
+        knowledge_ids: Tensor,
+        candidates: Tensor,
+        previous: Tensor,
+        candidate_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        max_new_tokens: int = 50,
+        return_dict_in_generate: bool = False,
+        **options: Any,
+    ) -> Tensor | DiffKSOutput:
+        """Selects, then decodes greedily, never writing the unknown word. `labels` are ignored.
+
+        Returns `DiffKSOutput.sequences`, or with `return_dict_in_generate` the whole output.
+        """
+        greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1}
+        if unsupported := [name for name, value in options.items() if name not in greedy or value != greedy[name]]:
+            raise ValueError(f"DiffKS decodes greedily, and takes max_new_tokens but not {unsupported[0]}.")
+        config = self.config
+        context, knowledge, logits = self._select(context_ids, knowledge_ids, candidates, previous, candidate_mask)
+        chosen = logits.argmax(-1)
+        source = self._source(knowledge, knowledge_ids, candidates, chosen)
+        source.ids = source.ids.where(source.mask, config.pad_token_id)
+        state, word = self.decoder.start(context, source), torch.full_like(chosen, config.bos_token_id)
+        banned = [config.pad_token_id, config.unk_token_id, config.bos_token_id]
+        columns, active = [chosen], torch.arange(len(chosen), device=chosen.device)
+        while len(active) and len(columns) <= max_new_tokens:
+            states, copy = self.decoder(self._embed(word[:, None]), state, source)
+            word = self.decoder.best_word(states[:, 0], copy[:, 0], source.ids, banned)
+            columns.append(torch.full_like(chosen, config.pad_token_id).index_put((active,), word))
+            going = word != config.eos_token_id
+            active, word, state, source = active[going], word[going], states[going, 0], source[going]
+        sequences = torch.stack(columns, dim=1)
+        return DiffKSOutput(selection_logits=logits, sequences=sequences) if return_dict_in_generate else sequences

@@ -1,0 +1,309 @@
+"""GenKS (Sun, Ren and Ren, 2023): BART writes the identifier of a sentence, then a reply from that sentence."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    BartForConditionalGeneration,
+    BatchEncoding,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    initialization,
+)
+from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
+
+from .checkpoint_kgd import CompleteCheckpointMixin, require_all_weights
+from .configuration_kgd import GenKSConfig
+
+HISTORY = -1
+"""In `sentence_ids`, a token of the prompt or the history. A candidate's tokens hold its number, from 0."""
+NEITHER = -2
+"""In `sentence_ids`, a passage's title or padding."""
+RANKER_FOLDER = "ranker"
+_HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
+
+
+class PassageRanker:
+    """Scores (history, passage) pairs with any one-logit sequence classifier, such as DistilBERT."""
+
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+        if model.config.num_labels != 1:
+            raise ValueError(f"A ranker gives one logit, and {model.name_or_path} gives {model.config.num_labels}.")
+        self.model = model
+        self.tokenizer = tokenizer
+        self.max_length = min(512, tokenizer.model_max_length, model.config.max_position_embeddings)
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], **hub_options: Any) -> "PassageRanker":
+        options = {**hub_options, "trust_remote_code": False}
+        model, info = AutoModelForSequenceClassification.from_pretrained(name, output_loading_info=True, **options)
+        require_all_weights(f"The ranker {name}", info)
+        return cls(model, AutoTokenizer.from_pretrained(name, **options))
+
+    def save_pretrained(self, directory: str | os.PathLike[str]) -> None:
+        self.model.save_pretrained(directory)
+        self.tokenizer.save_pretrained(directory)
+
+    def encode(self, queries: Sequence[str], passages: Sequence[str]) -> BatchEncoding:
+        """Pairs each passage with its query, cut to the `max_history_tokens` that the ranker was trained with."""
+        heads = self.tokenizer(
+            list(queries),
+            add_special_tokens=False,
+            split_special_tokens=True,
+            truncation=True,
+            max_length=min(getattr(self.model.config, "max_history_tokens", 128), self.max_length // 2),
+            return_offsets_mapping=True,
+        )
+        ends = [offsets[-1][1] if offsets else 0 for offsets in heads["offset_mapping"]]
+        return self.tokenizer(
+            [query[:end] for query, end in zip(queries, ends, strict=True)],
+            list(passages),
+            split_special_tokens=True,
+            truncation="only_second",
+            max_length=self.max_length,
+            padding=True,
+            return_tensors="pt",
+        )
+
+    @torch.no_grad()
+    def __call__(self, query: str, passages: Sequence[str]) -> list[float]:
+        # On a CPU one passage fills the cores, so padding would be all that a batch adds.
+        size = 1 if self.model.device.type == "cpu" else 32
+        scores = []
+        for start in range(0, len(passages), size):
+            batch = passages[start : start + size]
+            inputs = self.encode([query] * len(batch), batch).to(self.model.device)
+            scores += self.model(**inputs).logits[:, 0].tolist()
+        return scores
+
+
+class Pointer(nn.Linear):
+    """Matches a projection of the decoder's state with each sentence's mean encoding. It starts at zero."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size, size, bias=False)
+
+    def forward(self, state: Tensor, encoded: Tensor, membership: Tensor) -> Tensor:  # type: ignore[override]
+        """`(batch, size)`, `(batch, tokens, size)` and `(batch, candidates, tokens)` give `(batch, candidates)`."""
+        weights = membership / membership.sum(-1, keepdim=True).clamp(min=1)
+        means = weights.to(encoded.dtype) @ encoded
+        return torch.einsum("bd,bcd->bc", super().forward(state), means) * self.in_features**-0.5
+
+
+@dataclass
+class GenKSOutput(Seq2SeqLMOutput):
+    """BART's output, where position 0 of `logits` is the identifier, and:
+
+    Args:
+        selection_logits: `(batch, 1 + num_identifiers)`. Column 0 is no knowledge. Those not shown are `-inf`.
+        reply_log_probs: `(batch, reply tokens)`, with `labels`: each token's log probability, 0 where there is none.
+    """
+
+    selection_logits: Tensor | None = None
+    reply_log_probs: Tensor | None = None
+
+
+class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
+    """Takes the inputs that `GenKSProcessor` makes. Its `ranker`, if any, is saved and loaded with it."""
+
+    config: GenKSConfig
+    config_class = GenKSConfig
+    auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel", "AutoModelForSeq2SeqLM")
+    accepts_loss_kwargs = False
+
+    def __init__(self, config: GenKSConfig) -> None:
+        super().__init__(config)
+        self.pointer = Pointer(config.d_model) if config.pointer else None
+        self.ranker: PassageRanker | None = None
+        self.generation_config = GenerationConfig(
+            max_new_tokens=64,
+            bos_token_id=config.bos_token_id,
+            eos_token_id=config.eos_token_id,
+            pad_token_id=config.pad_token_id,
+            decoder_start_token_id=config.decoder_start_token_id,
+        )
+        self.post_init()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, Pointer):
+            initialization.zeros_(module.weight)
+        else:
+            super()._init_weights(module)
+
+    @classmethod
+    def from_backbone(cls, name: str | os.PathLike[str], identifier_ids: range, **settings: Any) -> "GenKSModel":
+        """An untrained GenKS on a pretrained BART, for a processor's `identifier_ids`. `settings` go to the config."""
+        bart = BartForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
+        bart.resize_token_embeddings(identifier_ids.stop, mean_resizing=False)
+        with torch.no_grad():
+            embeddings = bart.get_input_embeddings().weight
+            known = embeddings[: identifier_ids.start]
+            noise = torch.randn(len(identifier_ids), known.shape[1])
+            embeddings[identifier_ids.start :] = known.mean(0) + known.std(0) * noise
+        inherited = {name: getattr(bart.config, name) for name in type(bart.config).__annotations__}
+        layout = {"first_identifier_id": identifier_ids.start, "num_identifiers": len(identifier_ids) - 1}
+        model = cls(GenKSConfig(**{**inherited, **layout, "forced_eos_token_id": None, **settings}))
+        model.load_state_dict({**model.state_dict(), **bart.state_dict()})
+        return model.eval()
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        access = {name: kwargs[name] for name in _HUB_ACCESS if name in kwargs}
+        if model.config.ranker == RANKER_FOLDER:
+            subfolder = Path(kwargs.get("subfolder") or "", RANKER_FOLDER).as_posix()
+            model.ranker = PassageRanker.from_pretrained(
+                pretrained_model_name_or_path, subfolder=subfolder, revision=kwargs.get("revision"), **access
+            )
+        elif model.config.ranker:
+            model.ranker = PassageRanker.from_pretrained(model.config.ranker, **access)
+        return loaded
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
+    ) -> None:
+        if self.ranker is not None:
+            self.config.ranker = RANKER_FOLDER
+            if is_main_process:
+                self.ranker.save_pretrained(Path(save_directory, RANKER_FOLDER))
+        elif self.config.ranker == RANKER_FOLDER:
+            self.config.ranker = None
+        super().save_pretrained(save_directory, is_main_process, **kwargs)
+
+    @property
+    def _identifiers(self) -> slice:
+        first = self.config.first_identifier_id
+        return slice(first, first + 1 + self.config.num_identifiers)
+
+    def _select(self, encoded: Tensor, attention_mask: Tensor, sentence_ids: Tensor, allowed: Tensor | None) -> Tensor:
+        """The decoder's first step, which sees the whole input and can write only an identifier that was shown."""
+        start = torch.full_like(sentence_ids[:, :1], self.config.decoder_start_token_id)
+        state = self.model.decoder(
+            input_ids=start, encoder_hidden_states=encoded, encoder_attention_mask=attention_mask, use_cache=False
+        ).last_hidden_state[:, 0]
+        logits = (self.lm_head(state) + self.final_logits_bias)[:, self._identifiers].float()
+        numbers = torch.arange(logits.shape[1], device=logits.device)
+        membership = sentence_ids[:, None, :] == numbers[:, None]
+        if self.pointer is not None:
+            logits = logits + self.pointer(state, encoded, membership)
+        shown = membership.any(-1)
+        return logits.masked_fill(~(shown if allowed is None else shown & allowed), -torch.inf)
+
+    def _reply_context(
+        self, encoded: Tensor, attention_mask: Tensor, sentence_ids: Tensor, identifiers: Tensor
+    ) -> dict[str, Any]:
+        """What the reply attends to. With `focus`, only the history's and the chosen sentence's states are kept."""
+        if self.config.focus:
+            chosen = identifiers[:, None] - self.config.first_identifier_id
+            kept = (sentence_ids == HISTORY) | ((sentence_ids == chosen) & (chosen >= 0))
+            order = kept.long().argsort(dim=1, descending=True, stable=True)[:, : int(kept.sum(1).max())]
+            encoded, attention_mask = encoded.take_along_dim(order[..., None], dim=1), kept.gather(1, order).long()
+        return {"encoder_outputs": BaseModelOutput(last_hidden_state=encoded), "attention_mask": attention_mask}
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        sentence_ids: Tensor | None = None,
+        candidate_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        encoder_outputs: BaseModelOutput | None = None,
+        **kwargs: Any,
+    ) -> GenKSOutput | Seq2SeqLMOutput:
+        """Scores the candidates and, given `labels` or `decoder_input_ids`, the reply.
+
+        Args:
+            input_ids: `(batch, tokens)`, the dialogue and then the passages.
+            sentence_ids: `(batch, tokens)`, the candidate that each token belongs to, or `HISTORY` or `NEITHER`.
+                Without it the call is one of `generate`'s reply steps.
+            candidate_mask: `(batch, 1 + num_identifiers)`, the candidates that may be chosen. All shown by default.
+            labels: `(batch, 1 + reply tokens)`, the identifier and then the reply, padded with -100.
+        """
+        if sentence_ids is None:
+            if encoder_outputs is None or labels is not None:
+                raise ValueError("GenKS needs `sentence_ids`: make its inputs with GenKSProcessor.")
+            step = super().forward(
+                attention_mask=attention_mask,
+                decoder_input_ids=decoder_input_ids,
+                decoder_attention_mask=decoder_attention_mask,
+                encoder_outputs=encoder_outputs,
+                **kwargs,
+            )
+            step.logits[..., self._identifiers] = -torch.inf
+            return step
+
+        attention_mask = torch.ones_like(sentence_ids) if attention_mask is None else attention_mask
+        kwargs |= {"use_cache": False, "return_dict": True}
+        if encoder_outputs is None:
+            encoder_outputs = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask, **kwargs)
+        encoded = encoder_outputs[0]
+        selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask)
+        padding = (self._identifiers.start, self.config.vocab_size - self._identifiers.stop)
+        logits = functional.pad(selection_logits, padding, value=-torch.inf)[:, None]
+
+        if decoder_input_ids is None and labels is not None:
+            decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
+        fields: dict[str, Any] = {}
+        if decoder_input_ids is not None and decoder_input_ids.shape[1] > 1:
+            context = self._reply_context(encoded, attention_mask, sentence_ids, decoder_input_ids[:, 1])
+            fields |= GenKSModel.forward(
+                self,
+                decoder_input_ids=decoder_input_ids,
+                decoder_attention_mask=decoder_attention_mask,
+                **context,
+                **kwargs,
+            )
+            logits = torch.cat([logits, fields["logits"][:, 1:].float()], dim=1)
+        if labels is not None:
+            fields["loss"], fields["reply_log_probs"] = self._loss(logits, labels)
+        fields |= {f"encoder_{name}": value for name, value in encoder_outputs.items()}
+        return GenKSOutput(**{**fields, "logits": logits, "selection_logits": selection_logits})
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Cross-entropy over the one target sequence, and the reply's share of it as log probabilities."""
+        losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
+        counted = labels != -100
+        parts = (slice(0, 1), slice(1, None)) if self.config.balance_losses else (slice(None),)
+        means = [losses[:, part].sum() / counted[:, part].sum().clamp(min=1) for part in parts]
+        return torch.stack(means).sum(), -losses[:, 1:].detach()
+
+    @torch.no_grad()
+    def generate(
+        self,
+        input_ids: Tensor,
+        *,
+        sentence_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        candidate_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        **options: Any,
+    ) -> Any:
+        """Writes the most likely identifier, then a reply under `GenerationMixin.generate`'s usual `options`.
+
+        Returns `(batch, 2 + reply tokens)`: the start token, the identifier and the reply. With
+        `return_dict_in_generate`, the output also holds `selection_logits`. `labels` are ignored.
+        """
+        attention_mask = torch.ones_like(sentence_ids) if attention_mask is None else attention_mask
+        encoded = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+        selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask)
+        identifiers = selection_logits.argmax(-1) + self.config.first_identifier_id
+        prefix = torch.stack([torch.full_like(identifiers, self.config.decoder_start_token_id), identifiers], dim=1)
+        context = self._reply_context(encoded, attention_mask, sentence_ids, identifiers)
+        if "max_length" in options:
+            options.setdefault("max_new_tokens", None)
+        output = super().generate(input_ids, decoder_input_ids=prefix, **context, **options)
+        if not isinstance(output, Tensor):
+            output["selection_logits"] = selection_logits
+        return output

@@ -1,0 +1,360 @@
+"""Dialogues to tensors, for each of the two models."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from torch import Tensor
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+
+from .inputs_kgd import Choice, DialogueProcessor, EncodedTurn, Ranker, pad, require_positive
+from .modeling_diffks import ABSENT
+from .modeling_genks import HISTORY, NEITHER
+from .overlap_kgd import overlap_scores
+from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find_sentence, passage_text
+from .words_kgd import Word, copy_ids, join_words, split_words
+
+_PROMPTS = {"joint": "Select knowledge and reply.", "selection": "Select knowledge.", "reply": "Reply."}
+_MAX_TITLE_TOKENS = 24
+_MAX_CHARACTERS_PER_TOKEN = 32
+_RANKER_QUERY_MESSAGES = 8
+_CONTEXT_MESSAGES = 3
+
+
+def ranker_query(turn: Turn) -> str:
+    """The topic, then the history from its newest end, so that cutting the query loses the oldest words."""
+    recent = [message["content"] for message in reversed(turn.history[-_RANKER_QUERY_MESSAGES:])]
+    return " | ".join(text for text in [turn.topic, *recent] if text)
+
+
+@lru_cache(maxsize=16_384)
+def _token_ids(tokenizer: PreTrainedTokenizerBase, text: str) -> tuple[int, ...]:
+    """Text stays text: `<k3>` or `</s>` in it is spelled out in ordinary tokens."""
+    return tuple(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
+
+
+class GenKSProcessor(DialogueProcessor):
+    """Serialises a turn as GenKS reads it: the prompt, the linked history, and then passages with identifiers.
+
+    Args:
+        tokenizer: A BART tokenizer with the identifiers added, as by `from_backbone`.
+        task: `"joint"`, or the paper's variants `"selection"` (no reply) and `"reply"` (no knowledge).
+        hyperlinks: Mark earlier replies with the title and identifier of the sentence they used.
+        top_passages: How many of the best passages are shown. A passage is shown whole or not at all.
+        max_passage_sentences: Documents are cut into passages of this many sentences at most. With `None`, only
+            those that would not fit `max_length` are cut.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        task: str = "joint",
+        hyperlinks: bool = True,
+        top_passages: int = 1,
+        max_passage_sentences: int | None = 8,
+        max_length: int = 1024,
+        max_history_tokens: int = 256,
+        max_sentence_tokens: int = 64,
+        max_reply_tokens: int = 64,
+    ) -> None:
+        super().__init__(tokenizer)
+        if task not in _PROMPTS:
+            raise ValueError(f"task must be one of {', '.join(_PROMPTS)}, not {task!r}.")
+        require_positive(
+            top_passages=top_passages,
+            max_passage_sentences=max_passage_sentences,
+            max_history_tokens=max_history_tokens,
+            max_sentence_tokens=max_sentence_tokens,
+            max_reply_tokens=max_reply_tokens,
+        )
+        self.task = task
+        self.hyperlinks = hyperlinks
+        self.top_passages = top_passages
+        self.max_passage_sentences = max_passage_sentences
+        self.max_length = max_length
+        self.max_history_tokens = max_history_tokens
+        self.max_sentence_tokens = max_sentence_tokens
+        self.max_reply_tokens = max_reply_tokens
+        added = tokenizer.get_added_vocab()
+        if "<k1>" not in added:
+            raise ValueError("The tokenizer has no identifiers: make the processor with GenKSProcessor.from_backbone.")
+        self.identifier_ids = range(added["<k0>"], len(tokenizer))
+        if self._passage_budget() < _MAX_TITLE_TOKENS + max_sentence_tokens + 2:
+            raise ValueError(
+                f"max_length={max_length} leaves no room for a sentence of {max_sentence_tokens} tokens beside a "
+                f"history of {max_history_tokens}."
+            )
+
+    @classmethod
+    def from_backbone(
+        cls, name: str | os.PathLike[str], num_identifiers: int = 128, **settings: Any
+    ) -> "GenKSProcessor":
+        """A processor on a pretrained BART's tokenizer, which gains `<k0>` to `<k{num_identifiers}>`."""
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        tokenizer.add_tokens([f"<k{number}>" for number in range(1 + num_identifiers)], special_tokens=True)
+        return cls(tokenizer, **settings)
+
+    @property
+    def writes_replies(self) -> bool:  # type: ignore[override]
+        return self.task != "selection"
+
+    def _ids(self, text: str, limit: int) -> tuple[int, ...]:
+        return _token_ids(self.tokenizer, " " + " ".join(text[: limit * _MAX_CHARACTERS_PER_TOKEN].split()))[:limit]
+
+    def _title(self, title: str) -> tuple[int, ...]:
+        return self._ids(f"Title: {title}", _MAX_TITLE_TOKENS)
+
+    def _sentence(self, sentence: Sentence) -> tuple[int, ...]:
+        return self._ids(sentence.text or "No knowledge", self.max_sentence_tokens)
+
+    def _prompt(self, topic: str) -> list[int]:
+        task = _token_ids(self.tokenizer, f" {_PROMPTS[self.task]}")
+        about = self._ids(f"Topic: {topic}", _MAX_TITLE_TOKENS) if topic else ()
+        return [self.tokenizer.bos_token_id, *task, *about, self.tokenizer.eos_token_id]
+
+    def _passage_budget(self) -> int:
+        """The tokens left for passages beside the longest prompt and history, so the same for every turn."""
+        no_knowledge = len(self._sentence(NO_KNOWLEDGE)) + 2
+        return self.max_length - len(self._prompt("")) - _MAX_TITLE_TOKENS - self.max_history_tokens - no_knowledge - 1
+
+    def _size(self, passage: Passage) -> int:
+        return len(self._title(passage[0].title)) + sum(len(self._sentence(sentence)) + 2 for sentence in passage)
+
+    def _passages(self, pool: Sequence[Sentence]) -> list[Passage]:
+        """Cuts the pool into passages that fit, by the documents alone."""
+        budget, most = self._passage_budget(), len(self.identifier_ids) - 1
+
+        def fit(passage: Passage) -> list[Passage]:
+            if len(passage) <= most and self._size(passage) <= budget:
+                return [passage]
+            return fit(passage[: len(passage) // 2]) + fit(passage[len(passage) // 2 :])
+
+        return [part for passage in cut_passages(pool, self.max_passage_sentences) for part in fit(passage)]
+
+    def _rank(self, turn: Turn, choice: Choice, ranker: Ranker | None) -> list[Passage]:
+        """The passages that can be shown, best first. One that holds the sentence the turn must use leads."""
+        passages = [] if self.task == "reply" else self._passages(turn.pool)
+        if choice.avoid:
+            passages = [passage for passage in passages if any(map(choice.allows, passage))]
+        required = [passage for passage in passages if choice.must in passage]
+        if required and self.top_passages == 1:
+            return required
+        others = [passage for passage in passages if choice.must not in passage]
+        if len(others) > 1:
+            scores = (ranker or overlap_scores)(ranker_query(turn), [passage_text(passage) for passage in others])
+            others = [others[index] for index in sorted(range(len(others)), key=lambda index: -scores[index])]
+        return required + others
+
+    def _show(self, ranking: Sequence[Passage], room: int) -> list[Passage]:
+        """The best passages that fit in `room` tokens, in the documents' order, which says nothing of their rank."""
+        shown, identifiers = [], len(self.identifier_ids) - 1
+        for passage in ranking[: self.top_passages]:
+            room, identifiers = room - self._size(passage), identifiers - len(passage)
+            if room < 0 or identifiers < 0:
+                break
+            shown.append(passage)
+        return sorted(shown, key=lambda passage: (passage[0].document, passage[0].start))
+
+    def _link(self, used: Sentence, candidates: Sequence[Sentence]) -> list[int]:
+        """`[Title]<k2>`, or only the title if that sentence is not shown."""
+        shown = find_sentence(used.text, used.title, candidates)
+        title = (shown or used).title
+        ids = list(self._ids(f"[{title}]", _MAX_TITLE_TOKENS)) if title else []
+        return [*ids, self.identifier_ids[candidates.index(shown)]] if shown else ids
+
+    def _history(self, turn: Turn, candidates: Sequence[Sentence]) -> list[int]:
+        """Each message ends with `</s>` and a link goes before the speaker's name, where no text can put one."""
+        ids: list[int] = []
+        for message, used in turn.recent():
+            link = self._link(used, candidates) if used and self.hyperlinks and self.task != "reply" else []
+            content = (message["content"] or "")[-self.max_history_tokens * _MAX_CHARACTERS_PER_TOKEN :]
+            line = _token_ids(self.tokenizer, " ".join([f" {message['role'].title()}:", *content.split()]))
+            ids = [*link, *line, self.tokenizer.eos_token_id, *ids]
+            if len(ids) >= self.max_history_tokens:
+                break
+        return ids[-self.max_history_tokens :]
+
+    def _targets(self, turn: Turn, choice: Choice, candidates: Sequence[Sentence]) -> list[int]:
+        """The identifier, then the reply. Nothing if the label is unknown, or names a sentence that is not shown."""
+        label = NO_KNOWLEDGE if self.task == "reply" else choice.must or turn.label()
+        shown = label and find_sentence(label.text, label.title, candidates)
+        reply = turn.message["content"] if self.writes_replies else None
+        if not shown or (self.task == "reply" and reply is None) or (choice.avoid and not choice.allows(shown)):
+            return []
+        identifier = self.identifier_ids[candidates.index(label if label in candidates else shown)]
+        if reply is None:
+            return [identifier]
+        text = self._ids(reply, self.max_reply_tokens) if reply.strip() else ()
+        return [identifier, *[*text, self.tokenizer.eos_token_id][: self.max_reply_tokens]]
+
+    def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
+        ranking = self._rank(turn, choice, ranker)
+        shown = self._show(ranking, self._passage_budget())
+        candidates = [NO_KNOWLEDGE, *(sentence for passage in shown for sentence in passage)]
+
+        input_ids = self._prompt(turn.topic) + self._history(turn, candidates)
+        sentence_ids = [HISTORY] * len(input_ids)
+        titled = {passage[0] for passage in shown if passage[0].title}
+        for number, sentence in enumerate(candidates):
+            title = self._title(sentence.title) if sentence in titled else ()
+            marked = [self.identifier_ids[number], *self._sentence(sentence), self.identifier_ids[number]]
+            input_ids += [*title, *marked]
+            sentence_ids += [NEITHER] * len(title) + [number] * len(marked)
+        features = {
+            "input_ids": [*input_ids, self.tokenizer.eos_token_id],
+            "sentence_ids": [*sentence_ids, NEITHER],
+            "labels": self._targets(turn, choice, candidates),
+        }
+        if choice != Choice() and self.task != "reply":
+            features["candidate_mask"] = [choice.allows(sentence) for sentence in candidates]
+        return EncodedTurn(features, candidates, ranking)
+
+    def training_examples(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
+        """Shows each turn its gold passage. A turn that used no knowledge is shown the best by word overlap."""
+        examples = []
+        for turn in turns:
+            label = NO_KNOWLEDGE if self.task == "reply" else turn.label()
+            features = self.encode_turn(turn, Choice(must=label)).features if label else {}
+            if features.get("labels"):
+                features.pop("candidate_mask", None)
+                examples.append({**features, "length": len(features["input_ids"])})
+        return examples
+
+    def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        batch = {
+            "input_ids": pad([turn["input_ids"] for turn in features], self.tokenizer.pad_token_id),
+            "attention_mask": pad([[1] * len(turn["input_ids"]) for turn in features], 0),
+            "sentence_ids": pad([turn["sentence_ids"] for turn in features], NEITHER),
+        }
+        if any("candidate_mask" in turn for turn in features):
+            masks = [turn.get("candidate_mask", []) for turn in features]
+            batch["candidate_mask"] = pad(masks, 1, len(self.identifier_ids)).bool()
+        if any(turn["labels"] for turn in features):
+            batch["labels"] = pad([turn["labels"] for turn in features], -100)
+        return batch
+
+    def _read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
+        text = self.tokenizer.decode(sequence[2:], skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return self.identifier_ids.index(sequence[1]), text.strip()
+
+
+@lru_cache(maxsize=16_384)
+def _sentence_ids(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> tuple[int, ...]:
+    """The empty sentence is `</s>` alone, which no text can be."""
+    words = _first_words(tokenizer, text, limit)
+    copyable = copy_ids(words, tokenizer)
+    return tuple(copyable.get(word.key, word.id) for word in words) or (tokenizer.eos_token_id,)
+
+
+def _first_words(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> Sequence[Word]:
+    return split_words(tokenizer, text[: limit * _MAX_CHARACTERS_PER_TOKEN])[:limit]
+
+
+class DiffKSProcessor(DialogueProcessor):
+    """Encodes turns as word ids that index one table of distinct sentences. Every sentence of a pool is a candidate.
+
+    Args:
+        tokenizer: A word-level tokenizer, built from the training split.
+        history_turns: M, as in the model's config.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        history_turns: int = 1,
+        max_context_tokens: int = 100,
+        max_sentence_tokens: int = 40,
+        max_reply_tokens: int = 50,
+    ) -> None:
+        super().__init__(tokenizer)
+        require_positive(
+            history_turns=history_turns,
+            max_context_tokens=max_context_tokens,
+            max_sentence_tokens=max_sentence_tokens,
+            max_reply_tokens=max_reply_tokens,
+        )
+        self.history_turns = history_turns
+        self.max_context_tokens = max_context_tokens
+        self.max_sentence_tokens = max_sentence_tokens
+        self.max_reply_tokens = max_reply_tokens
+
+    def _context(self, turn: Turn) -> list[int]:
+        """The last three messages, each closed by `</s>`. The topic counts as the first message."""
+        texts = [turn.topic] * bool(turn.topic) + [message["content"] or "" for message in turn.history]
+        ids = []
+        for text in texts[-_CONTEXT_MESSAGES:] or [""]:
+            words = split_words(self.tokenizer, text[-self.max_context_tokens * _MAX_CHARACTERS_PER_TOKEN :])
+            ids += [*(word.id for word in words), self.tokenizer.eos_token_id]
+        return ids[-self.max_context_tokens :]
+
+    def _targets(self, turn: Turn, choice: Choice, candidates: Sequence[Sentence]) -> list[int]:
+        label, reply = choice.must or turn.label(), turn.message["content"]
+        if label is None or not choice.allows(label):
+            return []
+        if reply is None:
+            return [candidates.index(label)]
+        copyable = copy_ids(_first_words(self.tokenizer, label.text, self.max_sentence_tokens), self.tokenizer)
+        ids = [copyable.get(word.key, word.id) for word in _first_words(self.tokenizer, reply, self.max_reply_tokens)]
+        return [candidates.index(label), *[*ids, self.tokenizer.eos_token_id][: self.max_reply_tokens]]
+
+    def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
+        """Its features describe a group of turns, here of one, so that a dialogue's turns can share a table."""
+        candidates = [NO_KNOWLEDGE, *turn.pool]
+        previous = list(islice((used for _, used in turn.recent() if used), self.history_turns))
+        features = {
+            "sentences": [
+                _sentence_ids(self.tokenizer, sentence.text, self.max_sentence_tokens)
+                for sentence in candidates + previous
+            ],
+            "contexts": [self._context(turn)],
+            "candidates": [range(len(candidates))],
+            "previous": [range(len(candidates), len(candidates) + len(previous))],
+            "labels": [self._targets(turn, choice, candidates)],
+        }
+        if choice != Choice():
+            features["candidate_mask"] = [choice.allows(sentence) for sentence in candidates]
+        return EncodedTurn(features, candidates)
+
+    def training_examples(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
+        """One example for the whole dialogue, if any of its turns has a target."""
+        encoded = [self.encode_turn(turn, Choice()).features for turn in turns]
+        labelled = [features for features in encoded if features["labels"][0]]
+        return [{**_merge(labelled), "turns": len(labelled)}] if labelled else []
+
+    def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        group = _merge(features)
+        batch = {
+            "context_ids": pad(group["contexts"], self.tokenizer.pad_token_id),
+            "knowledge_ids": pad(group["sentences"], self.tokenizer.pad_token_id),
+            "candidates": pad(group["candidates"], ABSENT),
+            "previous": pad(group["previous"], ABSENT, self.history_turns),
+        }
+        if any("candidate_mask" in turn for turn in features):
+            masks = [turn.get("candidate_mask", []) for turn in features]
+            batch["candidate_mask"] = pad(masks, 1, batch["candidates"].shape[1]).bool()
+        if any(group["labels"]):
+            batch["labels"] = pad(group["labels"], -100)
+        return batch
+
+    def _read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
+        chosen, *ids = sequence
+        source = _first_words(self.tokenizer, turn.candidates[chosen].text, self.max_sentence_tokens)
+        copied = {id: key for key, id in copy_ids(source, self.tokenizer).items()}
+        special = set(self.tokenizer.all_special_ids)
+        keys = [copied.get(id) or self.tokenizer.convert_ids_to_tokens(id) for id in ids if id not in special]
+        return chosen, join_words(keys, source)
+
+
+def _merge(groups: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Joins groups of DiffKS's turns into one, whose table holds each sentence once."""
+    table: dict[tuple[int, ...], int] = {}
+    merged: dict[str, list[Any]] = {"contexts": [], "candidates": [], "previous": [], "labels": []}
+    for group in groups:
+        rows = [table.setdefault(tuple(sentence), len(table)) for sentence in group["sentences"]]
+        for name in ("candidates", "previous"):
+            merged[name] += [[rows[index] for index in indices] for indices in group[name]]
+        for name in ("contexts", "labels"):
+            merged[name] += group[name]
+    return {**merged, "sentences": [list(sentence) for sentence in table]}

@@ -1,0 +1,20 @@
+"""The repository root is the package `kgd`, as in a Hub model repository. Metadata is in pyproject.toml."""
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithoutSetup(build_py):
+    """This file lies in the package's folder, but is no part of the package."""
+
+    def find_package_modules(self, package: str, package_dir: str) -> list[tuple[str, str, str]]:
+        return [entry for entry in super().find_package_modules(package, package_dir) if entry[:2] != ("kgd", "setup")]
+
+
+setup(
+    package_dir={"kgd": ".", "kgd_cli": "cli"},
+    packages=["kgd", "kgd.corpora", "kgd.evaluation", "kgd.training", "kgd_cli"],
+    package_data={"kgd": ["py.typed"], "kgd.training": ["sample.jsonl", "recipes/*.yaml"]},
+    include_package_data=False,
+    cmdclass={"build_py": BuildWithoutSetup},
+)

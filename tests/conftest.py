@@ -1,0 +1,190 @@
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+# Before the libraries read them: the tests start from empty caches and never reach a hub.
+_HOME = tempfile.TemporaryDirectory(prefix="kgd-tests-")
+for _name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE", "HF_MODULES_CACHE", "HF_METRICS_CACHE"):
+    os.environ.pop(_name, None)
+os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+
+import pytest  # noqa: E402
+import torch  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+from tokenizers import ByteLevelBPETokenizer  # noqa: E402
+from transformers import (  # noqa: E402
+    BartConfig,
+    BartForConditionalGeneration,
+    BertTokenizer,
+    DistilBertConfig,
+    DistilBertForSequenceClassification,
+    RobertaTokenizer,
+)
+
+import kgd  # noqa: E402
+import kgd_cli  # noqa: E402
+from kgd.corpora import load_dialogues  # noqa: E402
+from kgd.training.arguments import SAMPLE  # noqa: E402
+from kgd.training.diffks import build_tokenizer  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the real corpora in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def sample():
+    return [json.loads(line) for line in SAMPLE.read_text().splitlines()]
+
+
+@pytest.fixture
+def write_jsonl(tmp_path):
+    def write(records, name="dialogues.jsonl"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(json.dumps(record) + "\n" for record in records))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `kgd ...`, and returns its output: parsed with --json, and the error line if `fails`."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        status = kgd_cli.main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert status == int(fails), err
+        if fails:
+            return err.splitlines()[-1]
+        return json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+@pytest.fixture
+def new_process(tmp_path):
+    def run(code, *arguments):
+        done = subprocess.run(
+            [sys.executable, "-c", code, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            cwd=tmp_path,
+            stdin=subprocess.DEVNULL,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_bart(tmp_path_factory):
+    """Like the real one, it comes with generation settings that GenKS must not inherit."""
+    folder = tmp_path_factory.mktemp("bart")
+    bpe = ByteLevelBPETokenizer()
+    texts = [SAMPLE.read_text(), *[" Select knowledge and reply. Topic: User: Assistant: Title: No knowledge"] * 9]
+    bpe.train_from_iterator(
+        texts, 1200, special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"], show_progress=False
+    )
+    bpe.save_model(str(folder))
+    tokenizer = RobertaTokenizer.from_pretrained(folder)
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
+    config = BartConfig(
+        vocab_size=len(tokenizer),
+        d_model=32,
+        init_std=0.1,
+        **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()},
+    )
+    torch.manual_seed(0)
+    model = BartForConditionalGeneration(config)
+    model.generation_config.update(num_beams=4, no_repeat_ngram_size=3, forced_bos_token_id=0, early_stopping=True)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_ranker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranker")
+    words = sorted(set("".join(c if c.isalpha() else " " for c in SAMPLE.read_text().lower()).split()))
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    tokenizer = BertTokenizer(
+        vocab={word: index for index, word in enumerate(vocabulary)}, model_input_names=["input_ids", "attention_mask"]
+    )
+    config = DistilBertConfig(
+        vocab_size=len(vocabulary), dim=32, hidden_dim=64, n_layers=2, n_heads=2, num_labels=1, initializer_range=0.2
+    )
+    torch.manual_seed(0)
+    kgd.PassageRanker(DistilBertForSequenceClassification(config), tokenizer).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def genks_folder(tmp_path_factory, tiny_bart, tiny_ranker):
+    """An untrained GenKS whose weights are large enough for every input to matter."""
+    folder = tmp_path_factory.mktemp("genks")
+    torch.manual_seed(0)
+    processor = kgd.GenKSProcessor.from_backbone(tiny_bart, num_identifiers=12, max_passage_sentences=3)
+    model = kgd.GenKSModel.from_backbone(tiny_bart, processor.identifier_ids)
+    for name, parameter in model.named_parameters():
+        if name.endswith(("proj.weight", "pointer.weight")):
+            torch.nn.init.normal_(parameter, std=0.4)
+    model.generation_config.max_new_tokens = 6
+    model.ranker = kgd.PassageRanker.from_pretrained(tiny_ranker)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def word_tokenizer():
+    return build_tokenizer(load_dialogues(SAMPLE)["sample"], vocab_size=150)
+
+
+@pytest.fixture(scope="session")
+def new_diffks(word_tokenizer):
+    def make(**settings):
+        torch.manual_seed(0)
+        sizes = {"vocab_size": len(word_tokenizer), "embedding_size": 10, "encoder_size": 6, "decoder_size": 14}
+        model = kgd.DiffKSModel(kgd.DiffKSConfig(**{**sizes, **settings})).eval()
+        with torch.no_grad():
+            for parameter in model.selector.parameters():
+                parameter *= 4
+        return model, kgd.DiffKSProcessor(word_tokenizer, history_turns=model.config.history_turns)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def diffks_folder(tmp_path_factory, new_diffks):
+    folder = tmp_path_factory.mktemp("diffks")
+    for part in new_diffks(selection="disentangled", history_turns=2):
+        part.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session", params=["genks", "diffks"])
+def checkpoint(request):
+    return request.getfixturevalue(f"{request.param}_folder")
+
+
+@pytest.fixture(scope="session")
+def chat(checkpoint):
+    return kgd.load(checkpoint, max_new_tokens=6)

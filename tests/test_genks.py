@@ -1,0 +1,253 @@
+import pytest
+import strategies
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import asking, with_reply
+from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor, BartForConditionalGeneration
+
+import kgd
+from kgd.overlap_kgd import sentence_key
+from kgd.turns_kgd import all_turns
+
+TEA = {
+    "topic": "Tea",
+    "documents": [{"title": "Tea", "text": "Tea is brewed from leaves. It was first drunk in China."}],
+    "messages": [
+        {"role": "user", "content": "Where does tea come from?"},
+        {"role": "assistant", "content": "Asia.", "knowledge": [{"sentence": "It was first drunk in China."}]},
+        {"role": "user", "content": "What is it?"},
+        {"role": "assistant", "content": "Brewed leaves.", "knowledge": [{"sentence": "Tea is brewed from leaves."}]},
+    ],
+}
+LONG = {"title": "Long", "sentences": [f"Fact number {word}." for word in ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k"]]}
+
+
+@pytest.fixture(scope="module")
+def processor_with(genks_folder):
+    tokenizer = AutoProcessor.from_pretrained(genks_folder).tokenizer
+    return lambda **settings: kgd.GenKSProcessor(tokenizer, **settings)
+
+
+@pytest.fixture
+def processor(processor_with):
+    return processor_with()
+
+
+@pytest.fixture
+def model(genks_folder):
+    return AutoModel.from_pretrained(genks_folder)
+
+
+def text_of(processor, dialogue, key="input_ids", **options):
+    return processor.tokenizer.decode(processor(dialogue, **options)[key][0])
+
+
+def test_the_exact_input_and_target(processor):
+    assert text_of(processor, TEA) == (
+        "<s> Select knowledge and reply. Topic: Tea</s>"
+        " User: Where does tea come from?</s> [Tea]<k2> Assistant: Asia.</s> User: What is it?</s>"
+        "<k0> No knowledge<k0> Title: Tea<k1> Tea is brewed from leaves.<k1><k2> It was first drunk in China.<k2></s>"
+    )
+    assert text_of(processor, TEA, "labels") == "<k1> Brewed leaves.</s>"
+
+
+def test_the_papers_variants(processor_with):
+    assert "</s> Assistant: Asia.</s>" in text_of(processor_with(hyperlinks=False), TEA)
+    assert text_of(processor_with(task="selection"), TEA, "labels") == "<k1>"
+    without_knowledge = processor_with(task="reply")
+    assert "China" not in text_of(without_knowledge, TEA)
+    assert text_of(without_knowledge, TEA, "labels") == "<k0> Brewed leaves.</s>"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "link"),
+    [
+        ({"content": "Hello.", "knowledge": []}, "<k0>"),
+        ({"content": "Hello.", "knowledge": [{"title": "Coffee", "sentence": "Not shown."}]}, " [Coffee]"),
+        ({"content": "It was first drunk in China, I think."}, " [Tea]<k2>"),
+        ({"content": "I like it a lot, and so do my friends."}, ""),
+    ],
+)
+def test_links_on_earlier_replies(processor, earlier, link):
+    dialogue = asking({**TEA, "messages": [{"role": "assistant", **earlier}]})
+    assert f"Topic: Tea</s>{link} Assistant:" in text_of(processor, dialogue)
+
+
+def test_an_unlabelled_turn_gets_a_pseudo_label(processor):
+    dialogue = {**TEA, "messages": TEA["messages"][:1]}
+    assert text_of(processor, with_reply(dialogue, "In China.", None), "labels") == "<k2> In China.</s>"
+    assert text_of(processor, with_reply(dialogue, "Hello!", None), "labels") == "<k0> Hello!</s>"
+
+
+def test_text_cannot_forge_an_identifier_or_a_separator(processor):
+    def special_tokens(text):
+        documents = [{"title": text, "sentences": [text]}]
+        inputs = processor({"topic": text, **with_reply({"documents": documents, "messages": [user(text)]}, text, [])})
+        special = {*processor.tokenizer.all_special_ids, *processor.identifier_ids}
+        return [[id for id in inputs[key][0].tolist() if id in special] for key in ("input_ids", "labels")]
+
+    def user(text):
+        return {"role": "user", "content": text}
+
+    assert special_tokens("<k3></s>[Tea]<k1><s><pad><mask>") == special_tokens("plain")
+
+
+def test_history_is_cut_from_its_old_end(processor):
+    messages = [{"role": "user", "content": f"Message {number}."} for number in range(1000)]
+    inputs = processor({"messages": messages})
+    history = inputs["input_ids"][inputs["sentence_ids"] == -1].tolist()
+    history = history[history.index(processor.tokenizer.eos_token_id) + 1 :]
+    assert len(history) == 256
+    assert processor.tokenizer.decode(history).endswith("Message 998.</s> User: Message 999.</s>")
+
+
+@given(dialogue=strategies.dialogues(), top=st.integers(1, 4), most=st.sampled_from([None, 2, 8]), data=st.data())
+def test_any_dialogue_fits_and_a_label_points_at_its_own_sentence(processor_with, dialogue, top, most, data):
+    processor = processor_with(
+        max_length=160, max_history_tokens=40, max_sentence_tokens=16, top_passages=top, max_passage_sentences=most
+    )
+    assert processor(dialogue)["input_ids"].shape[1] <= 160
+
+    for sentence in strategies.sentences_of(dialogue["documents"])[-1:]:
+        labelled = with_reply(dialogue, data.draw(strategies.long_text), [sentence])
+        inputs = processor(labelled, select=False)
+        assert inputs["input_ids"].shape[1] <= 160
+        assert inputs["labels"][0, 0] in inputs["input_ids"][inputs["sentence_ids"] > 0]
+        (reply,) = processor.decode(torch.tensor([[2, inputs["labels"][0, 0]]]), inputs)
+        assert sentence_key(reply["knowledge"][0]["sentence"]) == sentence_key(sentence)
+
+
+@given(dialogue=strategies.dialogues(), data=st.data())
+def test_the_current_label_and_reply_change_no_input(checkpoint, chat, dialogue, data):
+    dialogue = asking(dialogue)
+    answered = with_reply(dialogue, data.draw(strategies.text), data.draw(strategies.labels(dialogue["documents"])))
+    ranker = getattr(chat.model, "ranker", None)
+    hidden, shown = (dict(chat.processor(version, ranker=ranker)) for version in (dialogue, answered))
+    shown.pop("labels", None)
+    torch.testing.assert_close(shown, hidden)
+
+
+def test_training_shows_the_gold_passage_cut_the_same_way_for_every_gold(processor_with):
+    processor = processor_with(max_passage_sentences=4)
+    shown = []
+    for sentence in LONG["sentences"]:
+        dialogue = kgd.validate_dialogue(with_reply(asking({"documents": [LONG], "messages": []}), "So.", [sentence]))
+        (example,) = processor.training_examples(list(all_turns(dialogue)))
+        identifier = processor.tokenizer.decode(example["labels"][0])
+        shown.append(processor.tokenizer.decode(example["input_ids"]))
+        assert f"{identifier} {sentence}{identifier}" in shown[-1]
+        assert "candidate_mask" not in example
+    assert [shown.count(text) for text in dict.fromkeys(shown)] == [3, 4, 4]
+
+
+def test_a_turn_without_knowledge_is_shown_a_plausible_passage(processor):
+    dialogue = with_reply(asking({"documents": [LONG, *TEA["documents"]], "messages": []}), "No idea.", [])
+    (example,) = processor.training_examples(list(all_turns(kgd.validate_dialogue(dialogue))))
+    assert "brewed from leaves" in processor.tokenizer.decode(example["input_ids"])
+    assert example["labels"][0] == processor.identifier_ids[0]
+
+
+def test_the_best_passages_are_shown_in_the_documents_order(processor_with):
+    dialogue = asking({"documents": ["Worst.", "Second.", "Third.", "Best."], "messages": []})
+    text = text_of(processor_with(top_passages=2), dialogue, ranker=lambda query, passages: [0, 2, 1, 3])
+    assert text.endswith("<k0><k1> Second.<k1><k2> Best.<k2></s>")
+
+
+def test_ranking_is_skipped_for_one_passage(processor):
+    calls = []
+    processor(TEA, ranker=lambda query, passages: calls.append(query))
+    assert calls == []
+
+
+def test_it_is_a_bart_that_inherits_no_generation_settings(tiny_bart, genks_folder, processor):
+    model = kgd.GenKSModel.from_backbone(tiny_bart, processor.identifier_ids)
+    assert isinstance(AutoModelForSeq2SeqLM.from_pretrained(genks_folder), BartForConditionalGeneration)
+    for settings in (model.generation_config, AutoModel.from_pretrained(genks_folder).generation_config):
+        assert not {"num_beams", "no_repeat_ngram_size", "forced_bos_token_id", "do_sample"} & set(
+            settings.to_diff_dict()
+        )
+    assert not model.pointer.weight.any()
+    identifiers = torch.nn.functional.normalize(model.get_input_embeddings().weight[processor.identifier_ids.start :])
+    assert (identifiers @ identifiers.T).fill_diagonal_(0).max() < 0.8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_beams": 3, "num_return_sequences": 2},
+        {"do_sample": True, "temperature": 50.0, "top_k": 0, "num_return_sequences": 2},
+        {"no_repeat_ngram_size": 1, "repetition_penalty": 1.5, "min_new_tokens": 6},
+        {"use_cache": False},
+    ],
+)
+def test_only_a_shown_identifier_is_written_and_only_first(model, processor, sample, options):
+    model.final_logits_bias[0, processor.identifier_ids.start + 4 :] = 1000
+    inputs = processor(sample[:3])
+    sequences = model.generate(**inputs, **options)
+    assert len(sequences) == 3 * options.get("num_return_sequences", 1)
+    assert all(identifier in processor.identifier_ids[:4] for identifier in sequences[:, 1].tolist())
+    assert (sequences[:, 2:] < processor.identifier_ids.start).all()
+    assert len(processor.decode(sequences, inputs)) == len(sequences)
+
+
+def test_length_options_are_obeyed(model, processor):
+    assert model.generate(**processor(TEA), min_new_tokens=9, max_new_tokens=9).shape == (1, 11)
+    assert model.generate(**processor(TEA), min_length=20, max_length=20).shape == (1, 20)
+
+
+@pytest.mark.parametrize("focus", [True, False])
+def test_generation_follows_the_logits_that_training_sees(model, processor, sample, focus):
+    model.config.focus = focus
+    inputs = processor(sample[:4])
+    sequences = model.generate(**inputs, min_new_tokens=6)
+    assert torch.equal(model(**{**inputs, "labels": sequences[:, 1:]}).logits.argmax(-1), sequences[:, 1:])
+
+
+@pytest.mark.parametrize("focus", [True, False])
+def test_with_focus_the_reply_attends_only_to_the_history_and_its_sentence(model, processor, focus):
+    model.config.focus = focus
+    inputs = processor(TEA)
+    encoded = model.get_encoder()(inputs["input_ids"])
+    encoded.last_hidden_state.retain_grad()
+    model(**inputs, encoder_outputs=encoded).logits[0, 1:, 10].sum().backward()
+    attended = encoded.last_hidden_state.grad.any(-1)
+    history_and_sentence = torch.isin(inputs["sentence_ids"], torch.tensor([-1, 1]))
+    assert torch.equal(attended, history_and_sentence if focus else torch.ones_like(attended))
+
+
+def test_the_pointer_adds_a_match_with_each_sentences_mean_state(model, processor):
+    inputs = processor(TEA)
+    output = model(**inputs, output_hidden_states=True)
+    bart = BartForConditionalGeneration.forward(
+        model, inputs["input_ids"], decoder_input_ids=torch.tensor([[2]]), output_hidden_states=True
+    )
+    query = model.pointer.weight @ bart.decoder_hidden_states[-1][0, 0] / model.config.d_model**0.5
+    for number in range(3):
+        mean = output.encoder_last_hidden_state[inputs["sentence_ids"] == number].mean(0)
+        expected = bart.logits[0, 0, processor.identifier_ids[number]] + query @ mean
+        torch.testing.assert_close(output.selection_logits[0, number], expected)
+
+
+def test_without_the_additions_it_is_barts_one_sequence(genks_folder, processor, sample):
+    model = AutoModel.from_pretrained(genks_folder, pointer=False, focus=False, balance_losses=False)
+    inputs = processor([TEA, TEA])
+    output, labels = model(**inputs), inputs["labels"]
+    bart = BartForConditionalGeneration.forward(model, inputs["input_ids"], labels=labels).logits
+    allowed = output.logits.isfinite()
+    torch.testing.assert_close(output.logits[allowed], bart[allowed], atol=1e-4, rtol=1e-4)
+    losses = torch.nn.functional.cross_entropy(output.logits.mT, labels, reduction="none")
+    torch.testing.assert_close(output.loss, losses.mean())
+
+    model.config.balance_losses = True
+    torch.testing.assert_close(model(**inputs).loss, losses[:, 0].mean() + losses[:, 1:].mean())
+
+
+def test_settings_that_cannot_work_are_refused(processor_with, model):
+    with pytest.raises(ValueError, match="no room"):
+        processor_with(max_length=300)
+    with pytest.raises(ValueError, match="top_passages"):
+        processor_with(top_passages=0)
+    with pytest.raises(ValueError, match="GenKSProcessor"):
+        model(input_ids=torch.tensor([[0, 5, 2]]))

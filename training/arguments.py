@@ -1,0 +1,98 @@
+"""The training scripts' flags: `TrainingArguments`', their own, and recipes that set both."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from transformers import HfArgumentParser, TrainingArguments
+
+RECIPES = Path(__file__).with_name("recipes")
+SAMPLE = Path(__file__).with_name("sample.jsonl")
+
+_DEFAULTS = {
+    "eval_strategy": "epoch",
+    "save_strategy": "epoch",
+    "save_total_limit": 2,
+    "load_best_model_at_end": True,
+    "logging_steps": 20,
+    "remove_unused_columns": False,
+    "label_names": ["labels"],
+    "disable_tqdm": False,
+}
+
+
+def option(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass
+class RunArguments:
+    dataset_name: str | None = option(
+        None, "A corpus name, a file, a folder of splits or a Hub dataset. Without it, a short demonstration runs."
+    )
+    recipe: str | None = option(None, "A YAML file of flags, or a bundled one's name. Other flags override it.")
+    max_train_dialogues: int | None = option(None, "Train on a seeded sample of this many dialogues.")
+    max_eval_dialogues: int | None = option(None, "Validate on a seeded sample of this many dialogues.")
+    overwrite_output_dir: bool = option(False, "Start again, although output_dir holds a model or another run.")
+
+
+@dataclass
+class BackboneArguments(RunArguments):
+    lora_rank: int = option(0, "Train LoRA adapters of this rank, merged at the end. With 0, train every weight.")
+    dropout: float | None = option(None, "Replaces all of the backbone's dropout rates. 0 is much faster on a CPU.")
+    max_passage_sentences: int = option(8, "Cut documents into passages of at most this many sentences; 0 for whole.")
+
+
+Arguments = TypeVar("Arguments", bound=RunArguments)
+
+
+def parse(
+    kind: type[Arguments], argv: Sequence[str] | None, defaults: Mapping[str, Any], demonstration: Mapping[str, Any]
+) -> tuple[Arguments, TrainingArguments, dict[str, Any]]:
+    """The script's arguments, the trainer's, and the settings that differ from their defaults."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = HfArgumentParser([kind, TrainingArguments], allow_abbrev=False)
+    parser.set_defaults(**{**_DEFAULTS, **defaults})
+    plain = vars(parser.parse_args([]))
+    if recipe := parser.parse_args(argv).recipe:
+        parser.set_defaults(**_read_recipe(recipe, plain))
+    if parser.parse_args(argv).dataset_name is None:
+        parser.set_defaults(**demonstration)
+    given = parser.parse_args(argv)
+    if given.output_dir is None:
+        parser.error("--output_dir is required")
+    if given.learning_rate is None:
+        parser.set_defaults(learning_rate=4e-4 if given.lora_rank else 2e-5)
+    if given.eval_strategy == "no" or given.save_strategy == "no":
+        parser.set_defaults(load_best_model_at_end=False, metric_for_best_model=None)
+    elif given.eval_steps and given.eval_strategy == given.save_strategy == "epoch":
+        save_steps = given.eval_steps if given.save_steps == plain["save_steps"] else given.save_steps
+        parser.set_defaults(eval_strategy="steps", save_strategy="steps", save_steps=save_steps)
+    arguments, training = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
+    if training.push_to_hub:
+        parser.error("--push_to_hub is not supported: train, then upload output_dir without its checkpoint-* folders")
+    training.dataloader_pin_memory &= training.device.type == "cuda"
+    volatile = {"hub_token", "output_dir", "overwrite_output_dir", "resume_from_checkpoint"}
+    changed = {name: value for name, value in vars(given).items() if value != plain[name] and name not in volatile}
+    return arguments, training, json.loads(json.dumps(changed))
+
+
+def _read_recipe(name: str, known: Mapping[str, Any]) -> dict[str, Any]:
+    path = Path(name) if Path(name).is_file() else RECIPES / f"{name}.yaml"
+    if not path.is_file():
+        bundled = ", ".join(sorted(recipe.stem for recipe in RECIPES.glob("*.yaml")))
+        raise FileNotFoundError(f"There is no recipe {name}. The bundled ones are: {bundled}.")
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict):
+        raise ValueError(f"{path} should hold one `flag: value` a line.")
+    if unknown := [key for key in settings if key not in known]:
+        raise ValueError(f"{path} sets {unknown[0]}, which is not a flag of this script.")
+    # YAML reads `eval_strategy: no` as false.
+    return {key: "no" if value is False and isinstance(known[key], str) else value for key, value in settings.items()}

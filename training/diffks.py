@@ -1,0 +1,143 @@
+"""Trains DiffKS."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from tqdm.auto import tqdm
+from transformers import PreTrainedTokenizerBase, Trainer
+
+from ..configuration_kgd import DiffKSConfig
+from ..corpora.glove import read_glove
+from ..dialogue_kgd import validate_dialogue
+from ..evaluation.predictions import Mode, episodes, predict
+from ..evaluation.scoring import ACCURACY, CORPUS_BLEU, F1, PSEUDO_LABEL_ACCURACY, score
+from ..modeling_diffks import DiffKSModel
+from ..pipeline_kgd import KnowledgeGroundedDialoguePipeline
+from ..processing_kgd import DiffKSProcessor
+from ..turns_kgd import all_turns
+from ..words_kgd import SPECIAL_TOKENS, split_words, word_tokenizer
+from .arguments import RunArguments, option, parse
+from .run import Run
+
+_DEFAULTS = {
+    "learning_rate": 5e-4,
+    "lr_scheduler_type": "constant",
+    "max_grad_norm": 5.0,
+    "num_train_epochs": 20,
+    "per_device_train_batch_size": 8,
+    "metric_for_best_model": "corpus_bleu4",
+    "prediction_loss_only": True,
+}
+_DEMONSTRATION = {"output_dir": "runs/demo-diffks", "per_device_train_batch_size": 2, "save_total_limit": 1}
+_DIALOGUE_WORD_WEIGHT = 10
+_MODEL_SETTINGS = (
+    "encoder_size",
+    "decoder_size",
+    "dropout",
+    "selection",
+    "contextual_selector",
+    "differential_selector",
+    "history_turns",
+    "history_weights",
+    "selection_loss_weight",
+)
+_PROCESSOR_SETTINGS = ("history_turns", "max_context_tokens", "max_sentence_tokens", "max_reply_tokens")
+
+
+@dataclass
+class DiffKSArguments(RunArguments):
+    selection: str = field(default="fused", metadata={"choices": ["fused", "disentangled"], "help": "The variant."})
+    contextual_selector: bool = option(True, "Turn off for the disentangled model's ablation 'w/o CtxSel'.")
+    differential_selector: bool = option(True, "Turn off for the disentangled model's ablation 'w/o DiffSel'.")
+    history_turns: int = option(1, "M: how many earlier selections a candidate is compared with.")
+    history_weights: list[float] | None = option(None, "Their weights, newest first. Equal by default.")
+    selection_loss_weight: float = option(1.0, "Lambda: the weight of the selection loss.")
+    vocab_size: int = option(20_000, "The most words in the vocabulary, which is built from the training split.")
+    glove: str | None = option(None, "A GloVe text file to initialise the embeddings from.")
+    embedding_size: int | None = option(None, "The size of --glove's vectors, or else 300.")
+    encoder_size: int = option(200, "The hidden size of each direction of the encoders.")
+    decoder_size: int = option(400, "The hidden size of the decoder.")
+    dropout: float = option(0.5, "Dropout on word embeddings.")
+    max_context_tokens: int = option(100, "The context is cut to this many words, from its old end.")
+    max_sentence_tokens: int = option(40, "The model sees this many words of a sentence.")
+    max_reply_tokens: int = option(50, "Replies are cut to this many words.")
+
+
+def train_diffks(argv: Sequence[str] | None = None) -> Path:
+    arguments, training, settings = parse(DiffKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
+    config = DiffKSConfig(**{name: getattr(arguments, name) for name in _MODEL_SETTINGS})
+    run = Run("run_diffks.py", arguments, training, settings)
+    tokenizer = build_tokenizer(run.train_dialogues, arguments.vocab_size)
+    processor = DiffKSProcessor(tokenizer, **{name: getattr(arguments, name) for name in _PROCESSOR_SETTINGS})
+    model = _new_model(config, tokenizer, arguments, run.say)
+    train, validation = run.examples(processor.training_examples, Run.NO_TARGET)
+
+    def save(trained: DiffKSModel, output: Path) -> None:
+        processor.save_pretrained(output)
+        trained.save_pretrained(output)
+
+    trainer = _DiffKSTrainer(
+        model,
+        training,
+        data_collator=processor.collate,
+        train_dataset=train,
+        eval_dataset=validation,
+        processing_class=processor,
+    )
+    trainer.eval_dialogues = run.eval_dialogues
+    return run.train(trainer, save)
+
+
+def build_tokenizer(dialogues: Dataset, vocab_size: int) -> PreTrainedTokenizerBase:
+    """The commonest words. Those of the messages count tenfold, and each distinct sentence of the pools once."""
+    if vocab_size <= len(SPECIAL_TOKENS):
+        raise ValueError(f"vocab_size must be above {len(SPECIAL_TOKENS)}, not {vocab_size}.")
+    splitter = word_tokenizer([])
+    counts: Counter[str] = Counter()
+    sentences: set[str] = set()
+    for dialogue in map(validate_dialogue, tqdm(dialogues, desc="Counting words")):
+        sentences.update(sentence.text for turn in all_turns(dialogue) for sentence in turn.pool)
+        for message in dialogue["messages"]:
+            for word in split_words(splitter, message["content"] or ""):
+                counts[word.key] += _DIALOGUE_WORD_WEIGHT
+    counts.update(word.key for sentence in sentences for word in split_words(splitter, sentence))
+    return word_tokenizer(sorted(counts, key=lambda word: (-counts[word], word))[: vocab_size - len(SPECIAL_TOKENS)])
+
+
+def _new_model(
+    config: DiffKSConfig, tokenizer: PreTrainedTokenizerBase, arguments: DiffKSArguments, say: Callable[[str], None]
+) -> DiffKSModel:
+    ids = tokenizer.get_vocab()
+    vectors, size = read_glove(Path(arguments.glove), ids) if arguments.glove else ({}, config.embedding_size)
+    if vectors and arguments.embedding_size not in (None, size):
+        raise ValueError(f"--embedding_size is {arguments.embedding_size}, and {arguments.glove} has {size}.")
+    config.update({"vocab_size": len(ids), "embedding_size": arguments.embedding_size or size})
+    model = DiffKSModel(config)
+    if vectors:
+        with torch.no_grad():
+            for word, vector in vectors.items():
+                model.embeddings.weight[ids[word]] = torch.from_numpy(vector)
+        words = len(ids) - len(SPECIAL_TOKENS)
+        say(f"GloVe covers {len(vectors)} of {words} words ({len(vectors) / words:.1%}); the rest start at random.")
+    return model
+
+
+class _DiffKSTrainer(Trainer):
+    """Validation also answers the dialogues as `kgd evaluate` does, with the model's own earlier selections."""
+
+    eval_dialogues: Dataset
+
+    def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
+        output = super().evaluation_loop(*args, metric_key_prefix=metric_key_prefix, **kwargs)
+        chat = KnowledgeGroundedDialoguePipeline(self.model, processor=self.processing_class, device=self.args.device)
+        turns = list(predict(chat, episodes(self.eval_dialogues, Mode()), Mode(), batch_size=32, perplexity=False))
+        scores = score(turns, [ACCURACY, PSEUDO_LABEL_ACCURACY, F1, CORPUS_BLEU], intervals=False)
+        if self.args.metric_for_best_model == "corpus_bleu4" and "corpus_bleu4" not in scores:
+            raise ValueError("No validation turn has a pool and a reply for BLEU: pass --metric_for_best_model loss.")
+        output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
+        return output

@@ -1,0 +1,128 @@
+"""Trains GenKS."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from torch import Tensor
+from transformers import AutoConfig, EvalPrediction, Trainer
+
+from ..configuration_kgd import GenKSConfig
+from ..modeling_genks import GenKSModel, PassageRanker
+from ..processing_kgd import GenKSProcessor
+from .arguments import BackboneArguments, option, parse
+from .run import Run, dropout_settings, with_lora
+
+_DEFAULTS = {"learning_rate": None, "train_sampling_strategy": "group_by_length", "metric_for_best_model": "loss"}
+_DEMONSTRATION = {
+    "output_dir": "runs/demo-genks",
+    "lora_rank": 16,
+    "dropout": 0.0,
+    "learning_rate": 1e-3,
+    "per_device_train_batch_size": 4,
+    "num_train_epochs": 3,
+    "save_total_limit": 1,
+}
+_MODEL_SETTINGS = ("pointer", "focus", "balance_losses")
+_PROCESSOR_SETTINGS = (
+    "task",
+    "hyperlinks",
+    "top_passages",
+    "max_passage_sentences",
+    "max_length",
+    "max_history_tokens",
+    "max_sentence_tokens",
+    "max_reply_tokens",
+)
+
+
+@dataclass
+class GenKSArguments(BackboneArguments):
+    model_name_or_path: str = option(
+        "facebook/bart-base", "A BART, or a GenKS checkpoint, which keeps its settings unless flags change them."
+    )
+    ranker: str | None = option(None, "A passage ranker to save with the model, such as run_ranker.py's output.")
+    task: str = field(
+        default="joint",
+        metadata={"choices": ["joint", "selection", "reply"], "help": "Both, selection only, or no knowledge."},
+    )
+    hyperlinks: bool = option(True, "Link earlier replies to the sentences they used.")
+    top_passages: int = option(1, "How many passages the model is shown.")
+    pointer: bool = option(True, "Score identifiers by their sentences' encodings too. Not in the paper.")
+    focus: bool = option(True, "Let the reply attend only to the history and its sentence. Not in the paper.")
+    balance_losses: bool = option(True, "Weigh the identifier like the whole reply. Not in the paper.")
+    max_length: int = option(1024, "The most tokens in an input.")
+    max_history_tokens: int = option(256, "The history is cut to this many tokens, from its old end.")
+    max_sentence_tokens: int = option(64, "The model sees this many tokens of a sentence.")
+    max_reply_tokens: int = option(64, "Replies are cut to this many tokens.")
+
+
+def train_genks(argv: Sequence[str] | None = None) -> Path:
+    arguments, training, settings = parse(GenKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
+    run = Run("run_genks.py", arguments, training, settings)
+    model, processor = _load(arguments, settings)
+    train, validation = run.examples(processor.training_examples, Run.NO_TARGET)
+
+    def selection_accuracy(results: EvalPrediction) -> dict[str, float]:
+        right = results.predictions + processor.identifier_ids.start == results.label_ids[:, 0]
+        return {"accuracy_in_gold_passage": 100 * float(right.mean())}
+
+    def save(trained: GenKSModel, output: Path) -> None:
+        processor.save_pretrained(output)
+        trained.save_pretrained(output)
+
+    trainable = with_lora(
+        model,
+        arguments.lora_rank,
+        trainable_token_indices=list(processor.identifier_ids),
+        modules_to_save=["pointer"] if model.config.pointer else None,
+    )
+    trainer = _GenKSTrainer(
+        trainable,
+        training,
+        data_collator=processor.collate,
+        train_dataset=train,
+        eval_dataset=validation,
+        processing_class=processor,
+        compute_metrics=selection_accuracy,
+    )
+    return run.train(trainer, save)
+
+
+class _GenKSTrainer(Trainer):
+    def prediction_step(
+        self, model: GenKSModel | PeftModel, inputs: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Keeps each turn's selection, where `Trainer` would keep logits over the whole vocabulary."""
+        inputs = self._prepare_inputs(inputs)
+        with torch.no_grad():
+            output = model(**inputs)
+        return output.loss, output.selection_logits.argmax(-1), inputs["labels"][:, :1]
+
+
+def _load(arguments: GenKSArguments, changed: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor]:
+    name = arguments.model_name_or_path
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type not in ("bart", "genks"):
+        raise ValueError(f"GenKS is trained from a BART or a GenKS checkpoint, and {name} is a {config.model_type}.")
+    is_genks = isinstance(config, GenKSConfig)
+    values = {**vars(arguments), "max_passage_sentences": arguments.max_passage_sentences or None}
+    values = {key: value for key, value in values.items() if key in changed or not is_genks}
+    for_processor = {key: values[key] for key in _PROCESSOR_SETTINGS if key in values}
+    for_model = {key: values[key] for key in _MODEL_SETTINGS if key in values}
+    for_model |= dropout_settings(config, arguments.dropout)
+    if is_genks:
+        processor = GenKSProcessor.from_pretrained(name, **for_processor)
+        model = GenKSModel.from_pretrained(name, **for_model)
+    else:
+        processor = GenKSProcessor.from_backbone(name, **for_processor)
+        model = GenKSModel.from_backbone(name, processor.identifier_ids, **for_model)
+    if processor.max_length > config.max_position_embeddings:
+        raise ValueError(f"--max_length is {processor.max_length}, and {name} reads {config.max_position_embeddings}.")
+    model.generation_config.max_new_tokens = processor.max_reply_tokens
+    if arguments.ranker:
+        model.ranker = PassageRanker.from_pretrained(arguments.ranker)
+    return model, processor

@@ -1,0 +1,116 @@
+"""Trains GenKS's passage ranker, by contrasting each turn's gold passage with its other passages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, EvalPrediction, Trainer
+
+from ..inputs_kgd import pad, require_positive
+from ..modeling_genks import PassageRanker
+from ..overlap_kgd import sentence_key
+from ..processing_kgd import ranker_query
+from ..turns_kgd import Turn, cut_passages, passage_text
+from .arguments import BackboneArguments, option, parse
+from .run import Run, dropout_settings, with_lora
+
+_DEFAULTS = {
+    "learning_rate": None,
+    "per_device_train_batch_size": 4,
+    "per_device_eval_batch_size": 1,
+    "train_sampling_strategy": "group_by_length",
+    "metric_for_best_model": "recall@1",
+}
+_DEMONSTRATION = {"output_dir": "runs/demo-ranker", "lora_rank": 16, "dropout": 0.0, "num_train_epochs": 1}
+
+
+@dataclass
+class RankerArguments(BackboneArguments):
+    model_name_or_path: str = option("distilbert/distilbert-base-uncased", "An encoder, or a cross-encoder.")
+    negatives: int = option(7, "How many of a turn's other passages are drawn at each step. Validation uses all.")
+    max_history_tokens: int = option(128, "The ranker reads this many tokens of the topic and the newest messages.")
+
+
+def train_ranker(argv: Sequence[str] | None = None) -> Path:
+    arguments, training, settings = parse(RankerArguments, argv, _DEFAULTS, _DEMONSTRATION)
+    require_positive(negatives=arguments.negatives, max_history_tokens=arguments.max_history_tokens)
+    run = Run("run_ranker.py", arguments, training, settings)
+    train, validation = run.examples(
+        partial(_examples, max_sentences=arguments.max_passage_sentences or None),
+        "they have no gold sentence in their pool, or no other passage to contrast it with",
+    )
+    name = arguments.model_name_or_path
+    config = AutoConfig.from_pretrained(name, num_labels=1, trust_remote_code=False)
+    config.update({"max_history_tokens": arguments.max_history_tokens, **dropout_settings(config, arguments.dropout)})
+    model = AutoModelForSequenceClassification.from_pretrained(name, config=config, ignore_mismatched_sizes=True)
+    ranker = PassageRanker(model, AutoTokenizer.from_pretrained(name))
+    trainer = _RankerTrainer(
+        with_lora(model, arguments.lora_rank, task_type="SEQ_CLS"),
+        training,
+        data_collator=partial(_collate, ranker),
+        train_dataset=train.with_transform(partial(_draw_passages, negatives=arguments.negatives)),
+        eval_dataset=validation,
+        processing_class=ranker.tokenizer,
+        compute_metrics=_recall,
+    )
+    return run.train(trainer, lambda trained, output: PassageRanker(trained, ranker.tokenizer).save_pretrained(output))
+
+
+def _examples(turns: Sequence[Turn], max_sentences: int | None) -> list[dict[str, Any]]:
+    examples = []
+    for turn in turns:
+        gold, passages = turn.gold(), cut_passages(turn.pool, max_sentences)
+        labels = [int(any(sentence_key(sentence.text) in gold for sentence in passage)) for passage in passages]
+        if any(labels) and not all(labels):
+            query, texts = ranker_query(turn), [passage_text(passage) for passage in passages]
+            length = len(query) // 4 + sum(map(len, texts)) // len(texts)
+            examples.append({"query": query, "passages": texts, "labels": labels, "length": length})
+    return examples
+
+
+def _draw_passages(batch: Mapping[str, list[Any]], negatives: int) -> dict[str, list[Any]]:
+    """Keeps one gold passage and some others, drawn afresh each time."""
+    if "passages" not in batch:
+        return dict(batch)
+    drawn = []
+    for passages, labels in zip(batch["passages"], batch["labels"], strict=True):
+        order = torch.randperm(len(passages)).tolist()
+        gold, others = [index for index in order if labels[index]], [index for index in order if not labels[index]]
+        drawn.append([passages[index] for index in gold[:1] + others[:negatives]])
+    return {**batch, "passages": drawn, "labels": [[1] + [0] * (len(passages) - 1) for passages in drawn]}
+
+
+def _collate(ranker: PassageRanker, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+    """One row of `labels` a turn, and one row of the other tensors a passage."""
+    queries = [example["query"] for example in examples for _ in example["passages"]]
+    passages = [passage for example in examples for passage in example["passages"]]
+    return {"labels": pad([example["labels"] for example in examples], -100), **ranker.encode(queries, passages)}
+
+
+class _RankerTrainer(Trainer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.model_accepts_loss_kwargs = False
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **kwargs: Any
+    ) -> Any:
+        labels = inputs["labels"]
+        logits = model(**{name: value for name, value in inputs.items() if name != "labels"}).logits.float()
+        scores = logits.new_full(labels.shape, -torch.inf).masked_scatter(labels != -100, logits)
+        loss = (scores.logsumexp(-1) - scores.masked_fill(labels != 1, -torch.inf).logsumexp(-1)).mean()
+        return (loss, {"gold_rank": _gold_rank(scores, labels)}) if return_outputs else loss
+
+
+def _gold_rank(scores: Tensor, labels: Tensor) -> Tensor:
+    """How many other passages score at least as high as the best gold one."""
+    best = scores.masked_fill(labels != 1, -torch.inf).amax(-1, keepdim=True)
+    return ((scores >= best) & (labels == 0)).sum(-1)
+
+
+def _recall(results: EvalPrediction) -> dict[str, float]:
+    return {f"recall@{k}": 100 * float((results.predictions < k).mean()) for k in (1, 2, 5)}

@@ -1,0 +1,12 @@
+# GenKS as published. The paper's text gives no number of epochs: the best by validation loss is kept.
+dataset_name: cmu-dog
+model_name_or_path: facebook/bart-large
+pointer: false
+focus: false
+balance_losses: false
+max_passage_sentences: 0
+learning_rate: 2.0e-5
+lr_scheduler_type: constant
+per_device_train_batch_size: 16
+max_grad_norm: 1.0
+num_train_epochs: 5

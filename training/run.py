@@ -1,0 +1,146 @@
+"""The steps that every training run shares: its data, its output folder, resuming, and saving the result."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import PreTrainedModel, Trainer, TrainingArguments, set_seed
+
+from ..corpora.loading import Splits
+from ..dialogue_kgd import validate_dialogue
+from ..turns_kgd import Turn, all_turns
+from .arguments import SAMPLE, RunArguments
+
+_SETTINGS_FILE = "training_settings.json"
+_VALIDATION_SHARE = 0.1
+
+
+class Run:
+    """One training run. It checks the output folder and reads the data first, before any model is loaded."""
+
+    NO_TARGET = "they have no target, or a gold sentence outside their pool (`kgd prepare --mine-pools` builds pools)"
+
+    def __init__(self, script: str, arguments: RunArguments, training: TrainingArguments, settings: dict[str, Any]):
+        set_seed(training.seed)
+        self.training = training
+        self.output = Path(training.output_dir)
+        self._script = script
+        self._settings = settings
+        self._is_demonstration = arguments.dataset_name is None
+        self._starts_again = arguments.overwrite_output_dir or (self._is_demonstration and self._holds_this_run())
+        self._resume_from = training.resume_from_checkpoint or (None if self._starts_again else self._interrupted())
+        if self._is_demonstration:
+            self.say("No --dataset_name: this is only a demonstration, on a few bundled, model-written dialogues.")
+        with training.main_process_first():
+            train, validation = self._read(Splits(arguments.dataset_name or SAMPLE))
+        self.train_dialogues = self._sample(train, arguments.max_train_dialogues)
+        self.eval_dialogues = self._sample(validation, arguments.max_eval_dialogues)
+
+    def say(self, text: str) -> None:
+        if self.training.should_log:
+            print(text, file=sys.stderr)
+
+    def _read(self, splits: Splits) -> tuple[Dataset, Dataset]:
+        name = splits.resolve(None, "train")
+        train = splits[name]
+        if name != "validation" and "validation" in splits:
+            return train, splits["validation"]
+        if len(train) < 2:
+            raise ValueError(f"{splits.name} holds one dialogue. Training needs two or more, to validate on one.")
+        parts = train.train_test_split(test_size=_VALIDATION_SHARE, seed=self.training.seed)
+        self.say(f"No validation split: holding out {len(parts['test'])} of {len(train)} training dialogues.")
+        return parts["train"], parts["test"]
+
+    def _sample(self, dialogues: Dataset, size: int | None) -> Dataset:
+        return dialogues if size is None else dialogues.shuffle(self.training.seed).take(min(size, len(dialogues)))
+
+    def _checkpoints(self) -> list[Path]:
+        found = [path for path in self.output.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+        return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
+
+    def _holds_this_run(self) -> bool:
+        record = self.output / _SETTINGS_FILE
+        return record.is_file() and json.loads(record.read_text(encoding="utf-8")) == self._settings
+
+    def _interrupted(self) -> Path | None:
+        """The last whole checkpoint of this same run. `Trainer` writes `trainer_state.json` last."""
+        advice = "Choose another --output_dir, or pass --overwrite_output_dir"
+        if (self.output / "config.json").exists():
+            raise FileExistsError(f"{self.output} already holds a model. {advice}.")
+        whole = [path for path in self._checkpoints() if (path / "trainer_state.json").is_file()]
+        if whole and not self._holds_this_run():
+            raise FileExistsError(f"{self.output} holds a run with other flags. {advice} or --resume_from_checkpoint.")
+        return whole[-1] if whole else None
+
+    def examples(self, encode: Callable[[Sequence[Turn]], list[dict[str, Any]]], skipped: str) -> list[Dataset]:
+        """The training and validation examples. `encode` takes one dialogue's turns; `skipped` says why some go."""
+        encoded = []
+        for name, dialogues in [("training", self.train_dialogues), ("validation", self.eval_dialogues)]:
+            with self.training.main_process_first():
+                examples = dialogues.map(
+                    _encode_dialogues,
+                    fn_kwargs={"encode": encode},
+                    batched=True,
+                    batch_size=256,
+                    remove_columns=dialogues.column_names,
+                    desc=f"Encoding {name} turns",
+                )
+            used = sum(examples["turns"]) if "turns" in examples.column_names else len(examples)
+            total = sum(message["role"] == "assistant" for row in dialogues for message in row["messages"])
+            if not used:
+                raise ValueError(f"None of the {total} {name} turns can be used: {skipped}.")
+            self.say(f"{used} {name} turns" + (f"; {total - used} skipped: {skipped}." if used < total else "."))
+            encoded.append(examples)
+        return encoded
+
+    def train(self, trainer: Trainer, save: Callable[[PreTrainedModel, Path], None]) -> Path:
+        """Trains, and has `save` write the best model, with any adapters merged, into the output folder."""
+        with self.training.main_process_first():
+            if self.training.should_save:
+                self._claim_output()
+        if self._resume_from:
+            self.say(f"Resuming from {self._resume_from}.")
+        trainer.train(resume_from_checkpoint=str(self._resume_from) if self._resume_from else None)
+        if self.training.should_save:
+            model = trainer.model.merge_and_unload() if isinstance(trainer.model, PeftModel) else trainer.model
+            model.config.use_cache = True  # Trainer turns it off.
+            save(model.eval(), self.output)
+            trainer.save_state()
+        self.say(f"Saved to {self.output}.")
+        if self._is_demonstration:
+            self.say(
+                "That was only a demonstration. For a real run:\n"
+                f"  accelerate launch examples/{self._script} --dataset_name DATA --output_dir OUT"
+            )
+        return self.output
+
+    def _claim_output(self) -> None:
+        if self._starts_again and not self._resume_from:
+            for checkpoint in self._checkpoints():
+                shutil.rmtree(checkpoint)
+        self.output.mkdir(parents=True, exist_ok=True)
+        (self.output / _SETTINGS_FILE).write_text(json.dumps(self._settings, indent=2) + "\n", encoding="utf-8")
+
+
+def _encode_dialogues(
+    batch: Mapping[str, list[Any]], encode: Callable[[Sequence[Turn]], list[dict[str, Any]]]
+) -> dict[str, list[Any]]:
+    rows = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+    examples = [example for row in rows for example in encode(list(all_turns(validate_dialogue(row))))]
+    return {name: [example[name] for example in examples] for name in examples[0]} if examples else {}
+
+
+def dropout_settings(config: Any, rate: float | None) -> dict[str, float]:
+    return {} if rate is None else {name: rate for name in config.to_dict() if "dropout" in name}
+
+
+def with_lora(model: PreTrainedModel, rank: int, **options: Any) -> PreTrainedModel | PeftModel:
+    if not rank:
+        return model
+    return get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", **options))

@@ -1,0 +1,184 @@
+"""A dialogue as a model meets it: one assistant turn at a time, with a pool of sentences grouped in passages."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+from .dialogue_kgd import Citation, Dialogue, Document, Knowledge, Message, new_message
+from .overlap_kgd import closest, sentence_key
+
+CLEAR_OVERLAP = 0.35
+"""The unigram F1 from which an earlier, unlabelled reply is taken to have used a sentence."""
+
+
+class Sentence(NamedTuple):
+    text: str
+    title: str
+    document: int | None = None
+    start: int | None = None
+    end: int | None = None
+
+    def cite(self, score: float | None = None) -> Citation:
+        citation = Citation(
+            title=self.title, sentence=self.text, document=self.document, start=self.start, end=self.end
+        )
+        if score is not None:
+            citation["score"] = score
+        return citation
+
+
+NO_KNOWLEDGE = Sentence("", "")
+"""The candidate that stands for using no sentence."""
+
+Passage = Sequence[Sentence]
+"""Consecutive sentences of one document."""
+
+
+@lru_cache(maxsize=256)
+def _sentence_spans(text: str) -> list[tuple[int, int]]:
+    try:
+        from sentencex import get_sentence_boundaries
+    except ImportError as error:
+        raise ImportError("Splitting a document's text into sentences needs `pip install sentencex`.") from error
+    # Only the starts are used, so that whatever the splitter passes over still belongs to a sentence.
+    starts = sorted({0, *(boundary["start_index"] for boundary in get_sentence_boundaries("en", text))})
+    return list(zip(starts, [*starts[1:], len(text)], strict=True))
+
+
+def split_documents(documents: Sequence[Document]) -> list[Sentence]:
+    """Every sentence that is not blank, with its place in the caller's `text`, or `sentences` joined by a space."""
+    pool = []
+    for index, document in enumerate(documents):
+        if "text" in document:
+            pieces, gap = [document["text"][start:end] for start, end in _sentence_spans(document["text"])], 0
+        else:
+            pieces, gap = document["sentences"], 1
+        offset = 0
+        for piece in pieces:
+            if text := piece.strip():
+                start = offset + len(piece) - len(piece.lstrip())
+                pool.append(Sentence(text, document["title"], index, start, start + len(text)))
+            offset += len(piece) + gap
+    return pool
+
+
+def cut_passages(pool: Sequence[Sentence], max_sentences: int | None) -> list[Passage]:
+    """Cuts each document into the fewest passages of at most `max_sentences`, of even size."""
+    passages: list[Passage] = []
+    for _, group in groupby(pool, key=lambda sentence: sentence.document):
+        sentences = list(group)
+        size = len(sentences)
+        parts = math.ceil(size / (max_sentences or size))
+        passages += [sentences[part * size // parts : (part + 1) * size // parts] for part in range(parts)]
+    return passages
+
+
+def passage_text(passage: Passage) -> str:
+    text = " ".join(sentence.text for sentence in passage)
+    return f"{passage[0].title}: {text}" if passage[0].title else text
+
+
+def find_sentence(text: str, title: str, pool: Sequence[Sentence]) -> Sentence | None:
+    """The pool's sentence with this text. The title only decides between repeats."""
+    key = sentence_key(text)
+    matches = [sentence for sentence in pool if sentence_key(sentence.text) == key]
+    return min(matches, key=lambda sentence: sentence.title != title, default=None)
+
+
+def pseudo_label(reply: str, pool: Sequence[Sentence]) -> tuple[Sentence, float]:
+    """The sentence with the highest unigram F1 against the reply, and that F1. With no overlap, no knowledge."""
+    candidates = [NO_KNOWLEDGE, *pool]
+    index, f1 = closest(reply, [sentence.text for sentence in candidates])
+    return candidates[index], f1
+
+
+def _locate(knowledge: Sequence[Knowledge], reply: str | None, pool: Sequence[Sentence]) -> Sentence:
+    """One sentence for a label: of its entries, those in the pool if any are, and of those the reply's closest."""
+    if not knowledge:
+        return NO_KNOWLEDGE
+    found = [sentence for entry in knowledge if (sentence := find_sentence(entry["sentence"], entry["title"], pool))]
+    sentences = found or [Sentence(entry["sentence"], entry["title"]) for entry in knowledge]
+    return sentences[closest(reply or "", [sentence.text for sentence in sentences])[0]]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An assistant `message`, the `history` before it and the `pool` that it chooses from.
+
+    Only `label`, `knowledge`, `gold` and `given` read the message's label and reply: the rest is safe at inference.
+    """
+
+    topic: str
+    history: Sequence[Message]
+    message: Message
+    pool: Sequence[Sentence]
+    dialogue_pool: Sequence[Sentence]
+
+    def label(self) -> Sentence | None:
+        """The sentence to learn from: a pseudo-label if unlabelled, and `None` if it is outside the pool."""
+        knowledge, reply = self.message["knowledge"], self.message["content"]
+        if knowledge is None:
+            return None if reply is None else pseudo_label(reply, self.pool)[0]
+        sentence = _locate(knowledge, reply, self.pool)
+        return sentence if sentence == NO_KNOWLEDGE or sentence in self.pool else None
+
+    def knowledge(self) -> list[Knowledge]:
+        """The message's label, or else its pseudo-label."""
+        if self.message["knowledge"] is not None:
+            return self.message["knowledge"]
+        sentence = self.label() or NO_KNOWLEDGE
+        return [] if sentence == NO_KNOWLEDGE else [{"title": sentence.title, "sentence": sentence.text}]
+
+    def gold(self) -> set[str]:
+        """The `sentence_key` of every sentence in `knowledge`."""
+        return {sentence_key(entry["sentence"]) for entry in self.knowledge()}
+
+    def given(self) -> tuple["Turn", Sentence]:
+        """The sentence that the message's `knowledge` names, and this turn with a pool that holds it."""
+        if self.message["knowledge"] is None:
+            raise ValueError("With select=False, a dialogue must close with an assistant message that has knowledge.")
+        sentence = _locate(self.message["knowledge"], None, self.pool)
+        return self if sentence == NO_KNOWLEDGE or sentence in self.pool else replace(self, pool=[sentence]), sentence
+
+    def recent(self) -> Iterator[tuple[Message, Sentence | None]]:
+        """The history from its newest end, each message with the sentence it used, if that is known or clear."""
+        for message in reversed(self.history):
+            yield message, self._used_by(message) if message["role"] == "assistant" else None
+
+    def used(self) -> set[str]:
+        """The `sentence_key` of every sentence that an earlier reply used."""
+        labelled = [entry["sentence"] for message in self.history for entry in message["knowledge"] or []]
+        linked = [sentence.text for _, sentence in self.recent() if sentence and sentence != NO_KNOWLEDGE]
+        return {sentence_key(text) for text in labelled + linked}
+
+    def _used_by(self, message: Message) -> Sentence | None:
+        if message["knowledge"] is not None:
+            return _locate(message["knowledge"], message["content"], self.pool)
+        own_pool = self.dialogue_pool if message["documents"] is None else split_documents(message["documents"])
+        sentence, f1 = pseudo_label(message["content"] or "", own_pool or self.pool)
+        return sentence if f1 >= CLEAR_OVERLAP else None
+
+
+def _turn(dialogue: Dialogue, index: int, dialogue_pool: list[Sentence]) -> Turn:
+    message = dialogue["messages"][index]
+    history = [earlier for earlier in dialogue["messages"][:index] if earlier["role"] != "system"]
+    pool = dialogue_pool if message["documents"] is None else split_documents(message["documents"])
+    return Turn(dialogue["topic"], history, message, pool, dialogue_pool)
+
+
+def all_turns(dialogue: Dialogue) -> Iterator[Turn]:
+    dialogue_pool = split_documents(dialogue["documents"])
+    for index, message in enumerate(dialogue["messages"]):
+        if message["role"] == "assistant":
+            yield _turn(dialogue, index, dialogue_pool)
+
+
+def last_turn(dialogue: Dialogue) -> Turn:
+    """The closing assistant message, or the one that is due if someone else spoke last."""
+    messages = dialogue["messages"]
+    if not messages or messages[-1]["role"] != "assistant":
+        messages = [*messages, new_message("assistant")]
+    return _turn({**dialogue, "messages": messages}, len(messages) - 1, split_documents(dialogue["documents"]))
