@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoProcessor, pipeline
+from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .checkpoint_kgd import TASK
+from .checkpoint_kgd import HUB_ACCESS, TASK
 from .configuration_kgd import DiffKSConfig, GenKSConfig
 from .dialogue_kgd import DialogueError, Reply, validate_dialogue
 from .modeling_diffks import DiffKSModel
@@ -41,27 +41,31 @@ PIPELINE_REGISTRY.register_pipeline(TASK, KnowledgeGroundedDialoguePipeline, pt_
 
 
 def load(
-    model: str | os.PathLike[str], *, ranker: str | os.PathLike[str] | None = None, **options: Any
+    model: str | os.PathLike[str],
+    *,
+    ranker: str | os.PathLike[str] | None = None,
+    revision: str | None = None,
+    dtype: Any = "auto",
+    **options: Any,
 ) -> KnowledgeGroundedDialoguePipeline:
     """The pipeline for a checkpoint, running none of the checkpoint's own code.
 
     Args:
         model: A folder or a Hub id.
         ranker: A passage ranker to use in place of a GenKS checkpoint's own.
-        **options: For `transformers.pipeline`, such as `device`, `dtype` and `revision`, or the pipeline's defaults.
+        **options: `device`, the pipeline's default options, and those for reaching the Hub, such as `token`.
     """
-    name = os.fspath(model)
-    access = {key: options[key] for key in ("token", "local_files_only") if key in options}
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False, revision=options.get("revision"), **access)
+    access = {name: options.pop(name) for name in HUB_ACCESS if name in options}
+    source = {"revision": revision, "trust_remote_code": False, **access}
+    config = AutoConfig.from_pretrained(model, **source)
     if not isinstance(config, DiffKSConfig | GenKSConfig):
-        raise ValueError(f"{name} is a {config.model_type} model, not a GenKS or DiffKS checkpoint.")
+        raise ValueError(f"{model} is a {config.model_type} model, not a GenKS or DiffKS checkpoint.")
     if ranker is not None:
         if not isinstance(config, GenKSConfig):
-            raise ValueError(f"Only GenKS uses a passage ranker, and {name} is a DiffKS checkpoint.")
+            raise ValueError(f"Only GenKS uses a passage ranker, and {model} is a DiffKS checkpoint.")
         config.ranker = None
-    chat = pipeline(
-        TASK, name, config, pipeline_class=KnowledgeGroundedDialoguePipeline, trust_remote_code=False, **options
-    )
+    loaded = AutoModel.from_pretrained(model, config=config, dtype=dtype, **source)
     if ranker is not None:
-        chat.model.ranker = PassageRanker.from_pretrained(ranker, **access)
-    return chat
+        loaded.ranker = PassageRanker.from_pretrained(ranker, **access)
+    processor = AutoProcessor.from_pretrained(model, **source)
+    return KnowledgeGroundedDialoguePipeline(loaded, processor=processor, task=TASK, **options)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .processing_kgd import GenKSProcessor  # noqa: F401
 
 TASK = "knowledge-grounded-dialogue"
+HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
+"""The loading options that hold for any repository, and so for a ranker that a checkpoint names."""
 
 
 def copy_root_modules(directory: str | os.PathLike[str]) -> None:

@@ -4,7 +4,10 @@ Equation numbers are the paper's. A batch is a flat list of turns, from any numb
 table of distinct sentences: so each sentence is encoded once, and all turns are computed together.
 """
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,21 +22,23 @@ from .configuration_kgd import DiffKSConfig
 
 ABSENT = -1
 """Pads `candidates` and `previous`."""
+_VOCABULARY_BLOCKS = 20
 
 
 @dataclass
 class Encoding:
-    """A BiGRU's states for a batch of sequences, kept packed, and each sequence's `summary`: `(sequences, size)`."""
+    """A BiGRU's reading of packed `rows`: each direction's `states`, and each sequence's `summary`."""
 
-    states: PackedSequence
+    rows: PackedSequence
+    states: Sequence[Tensor]
     summary: Tensor
 
     def at(self, sequence: Tensor, position: Tensor) -> Tensor:
-        """The states at these places, which must exist."""
-        sizes = self.states.batch_sizes.to(sequence.device)
-        assert self.states.unsorted_indices is not None
-        rows = (sizes.cumsum(0) - sizes)[position] + self.states.unsorted_indices[sequence]
-        return functional.embedding(rows, self.states.data)
+        """Both directions' states at these places, which must exist."""
+        assert self.rows.unsorted_indices is not None
+        sizes = self.rows.batch_sizes.to(sequence.device)
+        places = (sizes.cumsum(0) - sizes)[position] + self.rows.unsorted_indices[sequence]
+        return torch.cat([functional.embedding(places, states) for states in self.states], dim=-1)
 
 
 def _pack(indices: Tensor, padding: int) -> PackedSequence:
@@ -41,33 +46,43 @@ def _pack(indices: Tensor, padding: int) -> PackedSequence:
 
 
 class BiGRU(nn.GRU):
-    """Equations 1-3. The summary joins the forward direction's last state and the backward direction's first."""
+    """Equations 1-3. The summary joins the forward direction's last state and the backward direction's first.
+
+    On CUDA this is cuDNN's packed GRU. `nn.GRU`'s CPU kernel slices the packed input at each step, and each slice's
+    gradient is as large as the whole, so there the same recurrence runs over `split` pieces instead.
+    """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(input_size, hidden_size, bidirectional=True)
 
-    def forward(self, table: Tensor, rows: PackedSequence) -> Encoding:  # type: ignore[override]
-        """Reads sequences of `rows` of `table`."""
-        if table.is_cuda:
-            states, last = super().forward(rows._replace(data=table[rows.data]))
-            return Encoding(states, torch.cat(tuple(last), dim=-1))
-        # nn.GRU's CPU kernel slices the packed input at each step, and every slice's gradient is as large as the
-        # whole. The same recurrence over `split` pieces trains several times faster, and projects each row once.
+    def forward(self, table: Tensor, rows: PackedSequence, dropout: float = 0.0) -> Encoding:  # type: ignore[override]
+        """Reads sequences of `rows` of `table`, with `dropout` on each occurrence."""
         sizes = rows.batch_sizes.tolist()
-        ahead, last_ahead = self._direction(table, rows.data, sizes, "l0")
-        behind, last_behind = self._direction(table, rows.data, sizes, "l0_reverse")
-        states = rows._replace(data=torch.cat([ahead, behind], dim=-1))
-        return Encoding(states, torch.cat([last_ahead, last_behind], dim=-1)[rows.unsorted_indices])
+        weights = [(w_input, b_input) for w_input, _, b_input, _ in self.all_weights]
+        if table.is_cuda or dropout or torch.is_grad_enabled():
+            inputs = functional.dropout(functional.embedding(rows.data, table), dropout)
+            if table.is_cuda:
+                packed, last = super().forward(rows._replace(data=inputs))
+                return Encoding(rows, packed.data.chunk(2, dim=-1), torch.cat(tuple(last), dim=-1))
+            steps = inputs.split(sizes)
+            projections = [partial(functional.linear, weight=weight, bias=bias) for weight, bias in weights]
+        else:  # At inference, a row is projected once however often it occurs.
+            steps = rows.data.split(sizes)
+            projections = [partial(functional.embedding, weight=functional.linear(table, *pair)) for pair in weights]
+        ahead, last_ahead = self._run(map(projections[0], steps), self.weight_hh_l0, self.bias_hh_l0)
+        behind, last_behind = self._run(
+            map(projections[1], reversed(steps)), self.weight_hh_l0_reverse, self.bias_hh_l0_reverse
+        )
+        summary = torch.cat([last_ahead, last_behind], dim=-1)[rows.unsorted_indices]
+        return Encoding(rows, [torch.cat(ahead), torch.cat(behind[::-1])], summary)
 
-    def _direction(self, table: Tensor, rows: Tensor, sizes: list[int], name: str) -> tuple[Tensor, Tensor]:
-        """One direction's packed states and last states. Sequences are sorted, so the active ones are a prefix."""
-        order = -1 if name.endswith("reverse") else 1
-        projected = functional.linear(table, getattr(self, f"weight_ih_{name}"), getattr(self, f"bias_ih_{name}"))
-        weight, bias = getattr(self, f"weight_hh_{name}"), getattr(self, f"bias_hh_{name}")
+    def _run(self, steps: Iterable[Tensor], weight: Tensor, bias: Tensor) -> tuple[list[Tensor], Tensor]:
+        """One direction's states by step, and its last ones. Sequences are sorted, so the active ones are a prefix."""
         gates = [2 * self.hidden_size, self.hidden_size]
-        state = projected.new_zeros(0, self.hidden_size)
-        states, finished = [], []
-        for step in functional.embedding(rows, projected).split(sizes)[::order]:
+        states: list[Tensor] = []
+        finished = []
+        for step in steps:
+            state = states[-1] if states else step.new_zeros(len(step), self.hidden_size)
             if len(step) < len(state):
                 state, ended = state.split([len(step), len(state) - len(step)])
                 finished.append(ended)
@@ -75,10 +90,10 @@ class BiGRU(nn.GRU):
                 state = functional.pad(state, (0, 0, 0, len(step) - len(state)))
             input_gates, input_new = step.split(gates, dim=1)
             state_gates, state_new = functional.linear(state, weight, bias).split(gates, dim=1)
-            reset, update = (input_gates + state_gates).sigmoid().chunk(2, dim=1)
-            state = torch.lerp(torch.addcmul(input_new, reset, state_new).tanh(), state, update)
-            states.append(state)
-        return torch.cat(states[::order]), torch.cat([state, *reversed(finished)])
+            reset, update = (input_gates + state_gates).sigmoid_().chunk(2, dim=1)
+            # The copy lets the rest of the projection be freed, instead of kept for the backward pass.
+            states.append(torch.lerp(torch.addcmul(input_new, reset, state_new.clone()).tanh_(), state, update))
+        return states, torch.cat([states[-1], *reversed(finished)])
 
 
 class Difference(nn.Module):
@@ -186,7 +201,10 @@ class CopyDecoder(nn.Module):
 
     def best_word(self, states: Tensor, copy: Tensor, source_ids: Tensor, banned: list[int]) -> Tensor:
         """The argmax of equation 17, which is the vocabulary's best word or one of the source's."""
-        generate = self.vocabulary(states).float()
+        # A few rows against a matrix that outgrows the CPU's cache multiply twice as fast block by block.
+        blocks = self.vocabulary.weight.unflatten(0, (math.gcd(self.vocabulary.out_features, _VOCABULARY_BLOCKS), -1))
+        products = torch.bmm(states.expand(len(blocks), -1, -1), blocks.mT)
+        generate = (products.transpose(0, 1).flatten(1) + self.vocabulary.bias).float()
         generate[:, banned] = -torch.inf
         words = torch.cat([generate.argmax(-1, keepdim=True), source_ids], dim=1)
         return words.gather(1, _word_scores(generate, copy, source_ids, words).argmax(-1, keepdim=True))[:, 0]
@@ -247,15 +265,12 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         return self.embeddings
 
     def _embed(self, ids: Tensor) -> Tensor:
-        return self.dropout(self.embeddings(ids.where(ids < self.config.vocab_size, self.config.unk_token_id)))
+        return self.embeddings(ids.where(ids < self.config.vocab_size, self.config.unk_token_id))
 
     def _encode(self, encoder: BiGRU, ids: Tensor) -> Encoding:
         packed = _pack(ids, self.config.pad_token_id)
-        if self.training and self.config.dropout:
-            words, rows = packed.data, torch.arange(len(packed.data), device=ids.device)
-        else:  # Without dropout, all occurrences of a word share one row.
-            words, rows = packed.data.unique(return_inverse=True)
-        return encoder(self._embed(words), packed._replace(data=rows))
+        words, rows = packed.data.unique(return_inverse=True)
+        return encoder(self._embed(words), packed._replace(data=rows), self.config.dropout if self.training else 0.0)
 
     def _select(
         self, context_ids: Tensor, knowledge_ids: Tensor, candidates: Tensor, previous: Tensor, allowed: Tensor | None
@@ -305,7 +320,7 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         chosen, words = labels[:, 0], labels[:, 1:]
         source = self._source(knowledge, knowledge_ids, candidates, chosen.clamp(min=0))
         inputs = functional.pad(words.clamp(min=0), (1, 0), value=self.config.bos_token_id)
-        states, copy = self.decoder(self._embed(inputs), self.decoder.start(context, source), source)
+        states, copy = self.decoder(self.dropout(self._embed(inputs)), self.decoder.start(context, source), source)
         turn, step = (words != -100).nonzero(as_tuple=True)
         log_probs = self.decoder.log_prob(states[turn, step], copy[turn, step], source.ids[turn], words[turn, step])
 
@@ -350,7 +365,8 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
             states, copy = self.decoder(self._embed(word[:, None]), state, source)
             word = self.decoder.best_word(states[:, 0], copy[:, 0], source.ids, banned)
             columns.append(torch.full_like(chosen, config.pad_token_id).index_put((active,), word))
-            going = word != config.eos_token_id
-            active, word, state, source = active[going], word[going], states[going, 0], source[going]
+            state, going = states[:, 0], word != config.eos_token_id
+            if not going.all():
+                active, word, state, source = active[going], word[going], state[going], source[going]
         sequences = torch.stack(columns, dim=1)
         return DiffKSOutput(selection_logits=logits, sequences=sequences) if return_dict_in_generate else sequences

@@ -21,7 +21,7 @@ from transformers import (
 )
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
-from .checkpoint_kgd import CompleteCheckpointMixin, require_all_weights
+from .checkpoint_kgd import HUB_ACCESS, CompleteCheckpointMixin, require_all_weights
 from .configuration_kgd import GenKSConfig
 
 HISTORY = -1
@@ -29,7 +29,6 @@ HISTORY = -1
 NEITHER = -2
 """In `sentence_ids`, a passage's title or padding."""
 RANKER_FOLDER = "ranker"
-_HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
 
 
 class PassageRanker:
@@ -159,7 +158,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
         loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
-        access = {name: kwargs[name] for name in _HUB_ACCESS if name in kwargs}
+        access = {name: kwargs[name] for name in HUB_ACCESS if name in kwargs}
         if model.config.ranker == RANKER_FOLDER:
             subfolder = Path(kwargs.get("subfolder") or "", RANKER_FOLDER).as_posix()
             model.ranker = PassageRanker.from_pretrained(

@@ -53,9 +53,9 @@ def split_name(path: Path) -> str:
 def split_files(folder: Path) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
-        if path.name.lower().endswith(SUFFIXES) and not path.name.startswith("."):
-            if (first := files.setdefault(split_name(path), path)) != path:
-                raise ValueError(f"{folder} has two files for one split: {first.name} and {path.name}.")
+        is_split = path.name.lower().endswith(SUFFIXES) and not path.name.startswith(".")
+        if is_split and (first := files.setdefault(split_name(path), path)) != path:
+            raise ValueError(f"{folder} has two files for one split: {first.name} and {path.name}.")
     if not files:
         raise FileNotFoundError(f"{folder} holds no dialogue files, such as train.jsonl.")
     return files

@@ -35,9 +35,10 @@ def _tables(systems: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
 
 
 def format_report(report: Mapping[str, Any]) -> str:
+    size = f"{report['turns']} turns in {report['dialogues']} dialogues"
     sample = "" if report["limit"] is None else f", sampled with seed {report['seed']}"
     heading = (
-        f"{report['data']}, {report['split']} split: {report['turns']} turns in {report['dialogues']} dialogues{sample}\n"
+        f"{report['data']}, {report['split']} split: {size}{sample}\n"
         f"{report['history']} history, {report['knowledge']} knowledge; 95% intervals from resampling dialogues"
     )
     if "perplexity" in report:

@@ -155,7 +155,7 @@ def genks_folder(tmp_path_factory, tiny_bart, tiny_ranker):
 
 @pytest.fixture(scope="session")
 def word_tokenizer():
-    return build_tokenizer(load_dialogues(SAMPLE)["sample"], vocab_size=150)
+    return build_tokenizer(load_dialogues(SAMPLE)["sample"], vocab_size=160)
 
 
 @pytest.fixture(scope="session")

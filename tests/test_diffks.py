@@ -11,12 +11,8 @@ def user(content):
     return {"role": "user", "content": content}
 
 
-def assistant(content, sentence=None, **fields):
-    return {"role": "assistant", "content": content, "knowledge": [sentence] * bool(sentence), **fields}
-
-
 def labelled(content, sentence=None, **fields):
-    return assistant(content, sentence and {"sentence": sentence}, **fields)
+    return {"role": "assistant", "content": content, "knowledge": [{"sentence": sentence}] * bool(sentence), **fields}
 
 
 POOL = ["tea is from zanzibar or zanzibar", "it is the tea", "bees make quux from the moon and zork", "yes"]
@@ -68,11 +64,11 @@ def test_scores_loss_and_gradients_match_the_literal_equations(new_diffks, setti
     assert [name for name, gradient in fast.items() if not gradient.any()] == []
 
 
-def test_greedy_decoding_takes_the_literal_distributions_best_word(new_diffks):
+@pytest.mark.parametrize("copying", [False, True])
+def test_greedy_decoding_takes_the_literal_distributions_best_word(new_diffks, copying):
     model, processor = new_diffks()
     with torch.no_grad():
-        model.decoder.copy_key.weight *= 6
-        model.decoder.vocabulary.bias -= 0.5
+        model.decoder.vocabulary.bias += -5 if copying else 5
     literal = LiteralDiffKS(model, processor.tokenizer.get_vocab())
     inputs = processor(TURNS, select=False)
     replies = processor.decode(model.generate(**inputs, max_new_tokens=4), inputs)
@@ -85,7 +81,7 @@ def test_greedy_decoding_takes_the_literal_distributions_best_word(new_diffks):
             words.append(max(odds, key=odds.get))
         expected.append("".join(words).removesuffix("</s>"))
     assert [reply["content"].lower().replace(" ", "") for reply in replies] == expected
-    assert any("zanzibar" in text or "zork" in text or "quux" in text for text in expected)
+    assert ("zanzibar" in expected[0]) == copying
 
 
 @pytest.mark.parametrize("selection", ["fused", "disentangled"])

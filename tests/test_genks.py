@@ -20,7 +20,7 @@ TEA = {
         {"role": "assistant", "content": "Brewed leaves.", "knowledge": [{"sentence": "Tea is brewed from leaves."}]},
     ],
 }
-LONG = {"title": "Long", "sentences": [f"Fact number {word}." for word in ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k"]]}
+LONG = {"title": "Long", "sentences": [f"Fact number {word}." for word in "abcdefghijk"]}
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,15 +54,19 @@ Arguments = TypeVar("Arguments", bound=RunArguments)
 def parse(
     kind: type[Arguments], argv: Sequence[str] | None, defaults: Mapping[str, Any], demonstration: Mapping[str, Any]
 ) -> tuple[Arguments, TrainingArguments, dict[str, Any]]:
-    """The script's arguments, the trainer's, and the settings that differ from their defaults."""
+    """The script's arguments, the trainer's, and the settings that flags or a recipe gave."""
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = HfArgumentParser([kind, TrainingArguments], allow_abbrev=False)
     parser.set_defaults(**{**_DEFAULTS, **defaults})
     plain = vars(parser.parse_args([]))
-    if recipe := parser.parse_args(argv).recipe:
-        parser.set_defaults(**_read_recipe(recipe, plain))
-    if parser.parse_args(argv).dataset_name is None:
-        parser.set_defaults(**demonstration)
+    # argparse leaves alone what a namespace already holds, which tells a flag from its default.
+    flags = vars(parser.parse_args(argv, Namespace(**dict.fromkeys(plain, ...))))
+    settings = {name: value for name, value in flags.items() if value is not ...}
+    if "recipe" in settings:
+        settings = _read_recipe(settings["recipe"], plain) | settings
+    if "dataset_name" not in settings:
+        settings = {**demonstration, **settings}
+    parser.set_defaults(**settings)
     given = parser.parse_args(argv)
     if given.output_dir is None:
         parser.error("--output_dir is required")
@@ -70,15 +75,14 @@ def parse(
     if given.eval_strategy == "no" or given.save_strategy == "no":
         parser.set_defaults(load_best_model_at_end=False, metric_for_best_model=None)
     elif given.eval_steps and given.eval_strategy == given.save_strategy == "epoch":
-        save_steps = given.eval_steps if given.save_steps == plain["save_steps"] else given.save_steps
+        save_steps = settings.get("save_steps", given.eval_steps)
         parser.set_defaults(eval_strategy="steps", save_strategy="steps", save_steps=save_steps)
     arguments, training = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
     if training.push_to_hub:
         parser.error("--push_to_hub is not supported: train, then upload output_dir without its checkpoint-* folders")
     training.dataloader_pin_memory &= training.device.type == "cuda"
     volatile = {"hub_token", "output_dir", "overwrite_output_dir", "resume_from_checkpoint"}
-    changed = {name: value for name, value in vars(given).items() if value != plain[name] and name not in volatile}
-    return arguments, training, json.loads(json.dumps(changed))
+    return arguments, training, json.loads(json.dumps({name: settings[name] for name in settings.keys() - volatile}))
 
 
 def _read_recipe(name: str, known: Mapping[str, Any]) -> dict[str, Any]:

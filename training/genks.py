@@ -103,14 +103,14 @@ class _GenKSTrainer(Trainer):
         return output.loss, output.selection_logits.argmax(-1), inputs["labels"][:, :1]
 
 
-def _load(arguments: GenKSArguments, changed: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor]:
+def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor]:
     name = arguments.model_name_or_path
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.model_type not in ("bart", "genks"):
         raise ValueError(f"GenKS is trained from a BART or a GenKS checkpoint, and {name} is a {config.model_type}.")
     is_genks = isinstance(config, GenKSConfig)
     values = {**vars(arguments), "max_passage_sentences": arguments.max_passage_sentences or None}
-    values = {key: value for key, value in values.items() if key in changed or not is_genks}
+    values = {key: value for key, value in values.items() if key in given or not is_genks}
     for_processor = {key: values[key] for key in _PROCESSOR_SETTINGS if key in values}
     for_model = {key: values[key] for key in _MODEL_SETTINGS if key in values}
     for_model |= dropout_settings(config, arguments.dropout)

@@ -1,5 +1,6 @@
 """Trains GenKS's passage ranker, by contrasting each turn's gold passage with its other passages."""
 
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -31,7 +32,7 @@ _DEMONSTRATION = {"output_dir": "runs/demo-ranker", "lora_rank": 16, "dropout": 
 @dataclass
 class RankerArguments(BackboneArguments):
     model_name_or_path: str = option("distilbert/distilbert-base-uncased", "An encoder, or a cross-encoder.")
-    negatives: int = option(7, "How many of a turn's other passages are drawn at each step. Validation uses all.")
+    negatives: int = option(7, "How many of a turn's other passages are drawn in each epoch. Validation uses all.")
     max_history_tokens: int = option(128, "The ranker reads this many tokens of the topic and the newest messages.")
 
 
@@ -52,10 +53,13 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
         with_lora(model, arguments.lora_rank, task_type="SEQ_CLS"),
         training,
         data_collator=partial(_collate, ranker),
-        train_dataset=train.with_transform(partial(_draw_passages, negatives=arguments.negatives)),
+        train_dataset=train,
         eval_dataset=validation,
         processing_class=ranker.tokenizer,
         compute_metrics=_recall,
+    )
+    trainer.train_dataset = train.with_transform(
+        lambda batch: _draw_passages(batch, arguments.negatives, (training.seed, int(trainer.state.epoch or 0)))
     )
     return run.train(trainer, lambda trained, output: PassageRanker(trained, ranker.tokenizer).save_pretrained(output))
 
@@ -72,13 +76,13 @@ def _examples(turns: Sequence[Turn], max_sentences: int | None) -> list[dict[str
     return examples
 
 
-def _draw_passages(batch: Mapping[str, list[Any]], negatives: int) -> dict[str, list[Any]]:
-    """Keeps one gold passage and some others, drawn afresh each time."""
+def _draw_passages(batch: Mapping[str, list[Any]], negatives: int, seed: object) -> dict[str, list[Any]]:
+    """Keeps one gold passage and some others, by the `seed` and the turn alone, so a resumed run draws the same."""
     if "passages" not in batch:
         return dict(batch)
     drawn = []
-    for passages, labels in zip(batch["passages"], batch["labels"], strict=True):
-        order = torch.randperm(len(passages)).tolist()
+    for query, passages, labels in zip(batch["query"], batch["passages"], batch["labels"], strict=True):
+        order = random.Random(f"{seed} {query}").sample(range(len(passages)), len(passages))
         gold, others = [index for index in order if labels[index]], [index for index in order if not labels[index]]
         drawn.append([passages[index] for index in gold[:1] + others[:negatives]])
     return {**batch, "passages": drawn, "labels": [[1] + [0] * (len(passages) - 1) for passages in drawn]}

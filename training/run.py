@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from datasets import Dataset
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import PreTrainedModel, Trainer, TrainingArguments, set_seed
@@ -37,6 +38,8 @@ class Run:
         self._resume_from = training.resume_from_checkpoint or (None if self._starts_again else self._interrupted())
         if self._is_demonstration:
             self.say("No --dataset_name: this is only a demonstration, on a few bundled, model-written dialogues.")
+        if training.device.type == "cpu" and training.world_size == torch.get_num_threads() == 1:
+            self.say("Training on one CPU thread. `accelerate launch --cpu` uses every core.")
         with training.main_process_first():
             train, validation = self._read(Splits(arguments.dataset_name or SAMPLE))
         self.train_dialogues = self._sample(train, arguments.max_train_dialogues)
@@ -125,7 +128,9 @@ class Run:
             for checkpoint in self._checkpoints():
                 shutil.rmtree(checkpoint)
         self.output.mkdir(parents=True, exist_ok=True)
-        (self.output / _SETTINGS_FILE).write_text(json.dumps(self._settings, indent=2) + "\n", encoding="utf-8")
+        (self.output / _SETTINGS_FILE).write_text(
+            json.dumps(self._settings, indent=2, sort_keys=True) + "\n", encoding="utf-8"
+        )
 
 
 def _encode_dialogues(

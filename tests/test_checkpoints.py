@@ -1,0 +1,97 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModel, AutoProcessor, pipeline
+
+import kgd
+
+TASK = "knowledge-grounded-dialogue"
+RESAVE_WITHOUT_KGD = """
+import json, sys
+sys.modules["kgd"] = None
+import torch
+from transformers import AutoModel, AutoProcessor, pipeline
+
+jobs, dialogues = json.loads(sys.argv[1]), json.loads(sys.argv[2])
+for source, target in jobs:
+    model = AutoModel.from_pretrained(source, trust_remote_code=True)
+    model.save_pretrained(target)
+    AutoProcessor.from_pretrained(source, trust_remote_code=True).save_pretrained(target)
+    chat = pipeline(model=target, trust_remote_code=True)
+    output = chat.model(**chat.processor(dialogues))
+    result = {"output": dict(output), "replies": chat(dialogues), "settings": chat.processor.to_dict()}
+    torch.save(result, f"{target}.pt")
+"""
+
+
+def test_save_load_save_load_in_a_new_process_without_the_package(
+    genks_folder, diffks_folder, sample, tmp_path, new_process
+):
+    jobs = [(str(folder), str(tmp_path / folder.name)) for folder in (genks_folder, diffks_folder)]
+    new_process(RESAVE_WITHOUT_KGD, json.dumps(jobs), json.dumps(sample[:2]))
+
+    for source, target in jobs:
+        theirs, ours = torch.load(f"{target}.pt"), kgd.load(source)
+        output = ours.model(**ours.processor(sample[:2]))
+        assert theirs["output"].keys() == output.keys()
+        assert all(torch.equal(theirs["output"][name], output[name]) for name in output)
+        assert theirs["replies"] == ours(sample[:2]) == kgd.load(target)(sample[:2])
+        assert {**theirs["settings"], "auto_map": None} == {**ours.processor.to_dict(), "auto_map": None}
+    assert kgd.load(jobs[0][1]).processor.max_passage_sentences == 3
+    assert kgd.load(jobs[0][1]).model.ranker is not None
+    assert kgd.load(jobs[1][1]).processor.history_turns == 2
+
+
+def test_a_pipeline_saves_everything_even_onto_its_own_folder(chat, sample, tmp_path):
+    chat.save_pretrained(tmp_path)
+    kgd.load(tmp_path).save_pretrained(tmp_path)
+    assert pipeline(TASK, model=str(tmp_path), trust_remote_code=True, max_new_tokens=6)(sample) == chat(sample)
+    assert not [path for path in tmp_path.rglob("*") if path.suffix in (".bin", ".pt", ".pkl")]
+
+
+def test_the_auto_classes_need_no_remote_code(checkpoint, chat, sample):
+    model, processor = AutoModel.from_pretrained(checkpoint), AutoProcessor.from_pretrained(checkpoint)
+    assert type(model) in (kgd.GenKSModel, kgd.DiffKSModel)
+    question = {**sample[0], "messages": sample[0]["messages"][:3]}
+    inputs = processor([question], ranker=getattr(model, "ranker", None))
+    outputs = model.generate(**inputs, max_new_tokens=6, return_dict_in_generate=True)
+    assert processor.decode(outputs, inputs) == [chat(question)]
+
+
+def test_load_runs_none_of_the_checkpoints_code(checkpoint, sample, tmp_path):
+    copy = shutil.copytree(checkpoint, tmp_path / "copy")
+    for module in copy.glob("*.py"):
+        module.write_text("raise RuntimeError('the checkpoint ran')")
+    assert kgd.load(copy)(sample[0]) == kgd.load(checkpoint)(sample[0])
+
+
+def test_a_checkpoint_can_name_its_ranker(genks_folder, tiny_ranker, sample, tmp_path):
+    model = AutoModel.from_pretrained(genks_folder)
+    model.ranker, model.config.ranker = None, str(tiny_ranker)
+    model.save_pretrained(tmp_path)
+    assert not (tmp_path / "ranker").exists()
+    assert AutoModel.from_pretrained(tmp_path).ranker.model.name_or_path == str(tiny_ranker)
+
+
+def test_a_missing_tensor_is_an_error(checkpoint, tmp_path):
+    weights = shutil.copytree(checkpoint, tmp_path / "copy") / "model.safetensors"
+    tensors = load_file(weights)
+    lost = max(tensors)
+    save_file({name: tensor.clone() for name, tensor in tensors.items() if name != lost}, weights)
+    with pytest.raises(OSError, match=lost):
+        kgd.load(weights.parent)
+
+
+def test_a_newer_format_is_refused(checkpoint, tmp_path):
+    config = shutil.copytree(checkpoint, tmp_path / "copy") / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_text()), "format_version": 99}))
+    with pytest.raises(ValueError, match="format 99"):
+        kgd.load(config.parent)
+
+
+def test_other_models_are_refused(tiny_bart):
+    with pytest.raises(ValueError, match="bart model"):
+        kgd.load(tiny_bart)

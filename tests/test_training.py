@@ -1,0 +1,163 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT
+from safetensors.torch import load_file
+from strategies import before_each_reply
+from transformers import AutoModel
+
+import kgd
+from kgd.training.arguments import RECIPES, SAMPLE
+from kgd.training.diffks import train_diffks
+from kgd.training.genks import train_genks
+from kgd.training.ranker import train_ranker
+from kgd.turns_kgd import all_turns
+
+
+@pytest.fixture
+def train(tiny_bart, tiny_ranker, tmp_path):
+    scripts = {
+        "genks": (train_genks, ["--model_name_or_path", tiny_bart, "--max_reply_tokens", 24]),
+        "ranker": (train_ranker, ["--model_name_or_path", tiny_ranker]),
+        "diffks": (train_diffks, ["--encoder_size", 8, "--decoder_size", 8, "--vocab_size", 200]),
+    }
+
+    def run(script, flags="", *more, data=SAMPLE, output="out"):
+        main, tiny = scripts[script]
+        place = ["--dataset_name", data, "--output_dir", tmp_path / output]
+        return main([*map(str, [*tiny, *place]), *flags.split(), *map(str, more)])
+
+    return run
+
+
+@pytest.fixture
+def seen(write_jsonl, sample):
+    """Three dialogues, as both the training and the validation split."""
+    write_jsonl(sample[:3], "seen/train.jsonl")
+    return write_jsonl(sample[:3], "seen/validation.jsonl").parent
+
+
+def state(output):
+    return json.loads((output / "trainer_state.json").read_text())
+
+
+def test_tiny_models_overfit_and_then_select_and_reply_exactly(train, seen, sample):
+    flags = "--dropout 0 --per_device_train_batch_size 16 --max_steps {0} --eval_steps {0} --learning_rate {1}"
+    ranker = train("ranker", flags.format(60, 5e-3), data=seen, output="ranker")
+    assert state(ranker)["best_metric"] == 100
+    chat = kgd.load(train("genks", flags.format(160, 1e-2), "--ranker", ranker, data=seen))
+    shutil.rmtree(ranker)
+
+    for past, wanted in (turn for dialogue in sample[:3] for turn in before_each_reply(dialogue)):
+        reply = chat(past)
+        assert reply["content"] == wanted["content"]
+        assert [{key: cited[key] for key in ("title", "sentence")} for cited in reply["knowledge"]] == wanted[
+            "knowledge"
+        ]
+
+
+def test_lora_is_merged_into_a_plain_checkpoint_that_scores_as_it_did_in_training(train, seen, sample, tiny_bart):
+    flags = "--lora_rank 4 --max_steps 6 --eval_steps 3 --learning_rate 1e-2 --per_device_eval_batch_size 1"
+    output = train("genks", flags, data=seen)
+    chat = kgd.load(output)
+    turns = [turn for dialogue in sample[:3] for turn in all_turns(kgd.validate_dialogue(dialogue))]
+    losses = [chat.model(**chat.processor.collate([x])).loss for x in chat.processor.training_examples(turns)]
+    assert torch.stack(losses).mean().item() == pytest.approx(state(output)["best_metric"], abs=1e-4)
+    assert chat.model.pointer.weight.any()
+    assert not any("lora" in name for name in load_file(output / "model.safetensors"))
+    base = AutoModel.from_pretrained(tiny_bart).shared.weight
+    assert torch.equal(chat.model.get_input_embeddings().weight[: len(base)], base)
+
+
+@pytest.mark.parametrize(("script", "flags"), [("genks", "--lora_rank 2"), ("ranker", "--lora_rank 2"), ("diffks", "")])
+def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, capsys, script, flags):
+    flags += " --max_steps 4 --eval_strategy no --save_strategy steps --save_steps 2 --per_device_train_batch_size 2"
+    whole = train(script, flags, output="whole")
+    for name in ("checkpoint-2", "checkpoint-4"):
+        shutil.copytree(whole / name, tmp_path / "out" / name)
+    shutil.copy(whole / "training_settings.json", tmp_path / "out")
+    (tmp_path / "out" / "checkpoint-4" / "trainer_state.json").unlink()
+
+    with pytest.raises(FileExistsError, match="other flags"):
+        train(script, flags, "--seed", 1)
+    resumed = train(script, flags)
+    assert f"Resuming from {resumed / 'checkpoint-2'}" in capsys.readouterr().err
+    torch.testing.assert_close(load_file(resumed / "model.safetensors"), load_file(whole / "model.safetensors"))
+
+
+def test_a_finished_model_is_not_overwritten_silently(train):
+    before = (train("diffks", "--max_steps 1") / "model.safetensors").read_bytes()
+    with pytest.raises(FileExistsError, match="already holds a model"):
+        train("diffks", "--max_steps 2")
+    assert (train("diffks", "--max_steps 2 --overwrite_output_dir") / "model.safetensors").read_bytes() != before
+
+
+def test_diffks_keeps_the_checkpoint_with_the_best_validation_bleu(train, seen):
+    output = train("diffks", "--max_steps 12 --eval_steps 3 --learning_rate 0.1", data=seen)
+    bleu = {entry["step"]: entry["eval_corpus_bleu4"] for entry in state(output)["log_history"] if "eval_f1" in entry}
+    assert len(set(bleu.values())) > 1
+    best = load_file(output / f"checkpoint-{max(bleu, key=bleu.get)}" / "model.safetensors")
+    torch.testing.assert_close(load_file(output / "model.safetensors"), best)
+
+
+def test_the_vocabulary_is_the_training_splits_and_glove_fills_it(train, write_jsonl, sample, tmp_path, capsys):
+    write_jsonl(sample[:2], "data/train.jsonl")
+    data = write_jsonl(sample[3:4], "data/validation.jsonl").parent
+    (tmp_path / "glove.txt").write_text("tea 1 2 3\nbees 4 5 6\n. . . 0 0 0\nmoon 7 8 9\n")
+    chat = kgd.load(train("diffks", "--max_steps 1 --learning_rate 0 --glove", tmp_path / "glove.txt", data=data))
+    vocabulary = chat.processor.tokenizer.get_vocab()
+    assert "bees" not in vocabulary
+    assert chat.model.embeddings.weight[vocabulary["moon"]].tolist() == [7, 8, 9]
+    assert f"GloVe covers 2 of {len(vocabulary) - 4} words" in capsys.readouterr().err
+
+
+def test_a_genks_checkpoint_keeps_its_settings_when_trained_further(train, genks_folder):
+    first = train(
+        "genks", "--max_steps 1 --no_hyperlinks --no_focus --model_name_or_path", genks_folder, output="first"
+    )
+    chat = kgd.load(train("genks", "--max_steps 1 --focus --model_name_or_path", first))
+    assert (chat.processor.max_passage_sentences, chat.processor.hyperlinks) == (3, False)
+    assert chat.model.config.focus
+    assert chat.model.ranker is not None
+
+
+@pytest.mark.parametrize(("task", "replies"), [("selection", False), ("reply", True)])
+def test_the_variants_train_and_answer(train, sample, task, replies):
+    reply = kgd.load(train("genks", f"--max_steps 1 --task {task}"))(sample[0], num_candidates=1)
+    assert (reply["content"] is not None, not reply["candidates"]) == (replies, replies)
+
+
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.yaml")))
+def test_each_recipe_runs(train, recipe):
+    script = recipe.partition("-")[0]
+    output = train(script, f"--recipe {recipe} --max_steps 2")
+    used = torch.load(output / "checkpoint-2" / "training_args.bin", weights_only=False)
+    assert used.learning_rate == (5e-4 if script == "diffks" else 2e-5)
+    if script == "genks":
+        config = kgd.load(output).model.config
+        assert not (config.pointer or config.focus or config.balance_losses)
+
+
+def test_mistakes_are_named(train, write_jsonl, tmp_path):
+    (tmp_path / "recipe.yaml").write_text("learning_rat: 1")
+    with pytest.raises(ValueError, match="learning_rat,"):
+        train("genks", "--recipe", tmp_path / "recipe.yaml")
+    no_pool = {"messages": [{"role": "assistant", "content": "Hi.", "knowledge": ["Tea."]}]}
+    with pytest.raises(ValueError, match="--mine-pools"):
+        train("genks", data=write_jsonl([no_pool] * 3))
+    with pytest.raises(ValueError, match="no train split"):
+        train("diffks", data=write_jsonl([no_pool], "folder/test.jsonl").parent)
+
+
+def test_a_script_without_data_runs_a_demonstration(tiny_bart, tmp_path):
+    launch = [Path(sys.executable).with_name("accelerate"), "launch", ROOT / "examples" / "run_genks.py"]
+    done = subprocess.run([*launch, "--model_name_or_path", tiny_bart], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "only a demonstration" in done.stderr
+    assert "accelerate launch examples/run_genks.py --dataset_name" in done.stderr
+    assert isinstance(AutoModel.from_pretrained(tmp_path / "runs" / "demo-genks"), kgd.GenKSModel)
