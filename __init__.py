@@ -29,13 +29,12 @@ __all__ = [
     "validate_dialogue",
 ]
 
-for _config, _model, _processor in [
-    (DiffKSConfig, DiffKSModel, DiffKSProcessor),
-    (GenKSConfig, GenKSModel, GenKSProcessor),
-]:
-    AutoConfig.register(_config.model_type, _config, exist_ok=True)
-    AutoModel.register(_config, _model, exist_ok=True)
-    AutoProcessor.register(_config, _processor, exist_ok=True)
+AutoConfig.register(DiffKSConfig.model_type, DiffKSConfig, exist_ok=True)
+AutoModel.register(DiffKSConfig, DiffKSModel, exist_ok=True)
+AutoProcessor.register(DiffKSConfig, DiffKSProcessor, exist_ok=True)
+AutoConfig.register(GenKSConfig.model_type, GenKSConfig, exist_ok=True)
+AutoModel.register(GenKSConfig, GenKSModel, exist_ok=True)
+AutoProcessor.register(GenKSConfig, GenKSProcessor, exist_ok=True)
 AutoModelForSeq2SeqLM.register(GenKSConfig, GenKSModel, exist_ok=True)
 PIPELINE_REGISTRY.register_pipeline(TASK, KnowledgeGroundedDialoguePipeline, pt_model=AutoModel, type="text")
 

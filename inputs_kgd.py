@@ -129,7 +129,7 @@ class DialogueProcessor(ProcessorMixin):
         The output of `model(**inputs)` gives messages with a selection and no `content`. Citations have a `score`,
         and the best `num_candidates` can be listed, unless `outputs` is a bare tensor.
         """
-        fields = {"sequences": outputs} if isinstance(outputs, Tensor) else outputs
+        fields: Any = {"sequences": outputs} if isinstance(outputs, Tensor) else outputs
         sequences, logits = fields.get("sequences"), fields.get("selection_logits")
         if num_candidates and logits is None:
             raise ValueError("Listing candidates needs their scores: generate with return_dict_in_generate=True.")

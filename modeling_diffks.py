@@ -58,26 +58,25 @@ class BiGRU(nn.GRU):
     def forward(self, table: Tensor, rows: PackedSequence, dropout: float = 0.0) -> Encoding:  # type: ignore[override]
         """Reads sequences of `rows` of `table`, with `dropout` on each occurrence."""
         sizes = rows.batch_sizes.tolist()
-        weights = [(w_input, b_input) for w_input, _, b_input, _ in self.all_weights]
         if table.is_cuda or dropout or torch.is_grad_enabled():
             inputs = functional.dropout(functional.embedding(rows.data, table), dropout)
             if table.is_cuda:
                 packed, last = super().forward(rows._replace(data=inputs))
                 return Encoding(rows, packed.data.chunk(2, dim=-1), torch.cat(tuple(last), dim=-1))
             steps = inputs.split(sizes)
-            projections = [partial(functional.linear, weight=weight, bias=bias) for weight, bias in weights]
+            project = [partial(functional.linear, weight=w, bias=b) for w, _, b, _ in self.all_weights]
         else:  # At inference, a row is projected once however often it occurs.
             steps = rows.data.split(sizes)
-            projections = [partial(functional.embedding, weight=functional.linear(table, *pair)) for pair in weights]
-        ahead, last_ahead = self._run(map(projections[0], steps), self.weight_hh_l0, self.bias_hh_l0)
-        behind, last_behind = self._run(
-            map(projections[1], reversed(steps)), self.weight_hh_l0_reverse, self.bias_hh_l0_reverse
-        )
+            projected = [functional.linear(table, w, b) for w, _, b, _ in self.all_weights]
+            project = [partial(functional.embedding, weight=gates) for gates in projected]
+        ahead, last_ahead = self._run(0, map(project[0], steps))
+        behind, last_behind = self._run(1, map(project[1], reversed(steps)))
         summary = torch.cat([last_ahead, last_behind], dim=-1)[rows.unsorted_indices]
         return Encoding(rows, [torch.cat(ahead), torch.cat(behind[::-1])], summary)
 
-    def _run(self, steps: Iterable[Tensor], weight: Tensor, bias: Tensor) -> tuple[list[Tensor], Tensor]:
+    def _run(self, direction: int, steps: Iterable[Tensor]) -> tuple[list[Tensor], Tensor]:
         """One direction's states by step, and its last ones. Sequences are sorted, so the active ones are a prefix."""
+        _, weight, _, bias = self.all_weights[direction]
         gates = [2 * self.hidden_size, self.hidden_size]
         states: list[Tensor] = []
         finished = []

@@ -70,19 +70,24 @@ class PassageRanker:
             truncation="only_second",
             max_length=self.max_length,
             padding=True,
+            padding_side="right",
             return_tensors="pt",
         )
 
     @torch.no_grad()
     def __call__(self, query: str, passages: Sequence[str]) -> list[float]:
-        # On a CPU one passage fills the cores, so padding would be all that a batch adds.
-        size = 1 if self.model.device.type == "cpu" else 32
-        scores = []
-        for start in range(0, len(passages), size):
-            batch = passages[start : start + size]
-            inputs = self.encode([query] * len(batch), batch).to(self.model.device)
-            scores += self.model(**inputs).logits[:, 0].tolist()
-        return scores
+        """Passages go through in batches of similar length: small ones on a CPU, where padding costs in full."""
+        inputs = self.encode([query] * len(passages), passages).to(self.model.device)
+        lengths = inputs["attention_mask"].sum(1).tolist()
+        waiting = sorted(range(len(passages)), key=lambda row: -lengths[row])
+        budget = 512 if self.model.device.type == "cpu" else 16_384
+        scores = torch.empty(len(passages))
+        while waiting:
+            longest = lengths[waiting[0]]
+            rows, waiting = waiting[: budget // longest], waiting[budget // longest :]
+            logits = self.model(**{name: values[rows, :longest] for name, values in inputs.items()}).logits
+            scores[rows] = logits[:, 0].float().cpu()
+        return scores.tolist()
 
 
 class Pointer(nn.Linear):

@@ -22,7 +22,9 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     add = command("prepare", "convert a corpus, or validate a dialogue file, and print its statistics").add_argument
-    add("data", metavar="{wow,holl-e,cmu-dog,FILE}", help="a corpus, or a dialogue file or a folder of them")
+    add(
+        "data", metavar="{wow,holl-e,cmu-dog,FILE}", help="a corpus, a dialogue file, a folder of them or a Hub dataset"
+    )
     add("--source", type=Path, metavar="PATH", help="the corpus's original folder or archive (default: download it)")
     add("--output", type=Path, metavar="DIR", help="where to write the splits (default: a corpus goes to the cache)")
     add("--keep-dropped-turns", action="store_true", help="wow: keep the last turn of wizard-first dialogues")

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from datasets import Features, List, Value
 
-from ..dialogue_kgd import Dialogue, DialogueError, Document, validate_dialogue
+from ..dialogue_kgd import Dialogue, DialogueError, Document
 from ..turns_kgd import split_documents
 
 _TEXT = Value("string")
@@ -30,9 +30,6 @@ _MESSAGE = {
 }
 FEATURES = Features({"id": _TEXT, "topic": _TEXT, "documents": _DOCUMENTS, "messages": List(_MESSAGE)})
 
-SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")
-
-_SPLIT_ALIASES = {"valid": "validation", "val": "validation", "dev": "validation"}
 _SPACE = re.compile(r"[\s\ufeff]*")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -43,22 +40,6 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 
 
 codecs.register_error("kgd-windows-1252", _as_windows_1252)
-
-
-def split_name(path: Path) -> str:
-    name = re.sub(r"\W", "_", Path(path.name.lower().removesuffix(".gz")).stem)
-    return _SPLIT_ALIASES.get(name, name)
-
-
-def split_files(folder: Path) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        is_split = path.name.lower().endswith(SUFFIXES) and not path.name.startswith(".")
-        if is_split and (first := files.setdefault(split_name(path), path)) != path:
-            raise ValueError(f"{folder} has two files for one split: {first.name} and {path.name}.")
-    if not files:
-        raise FileNotFoundError(f"{folder} holds no dialogue files, such as train.jsonl.")
-    return files
 
 
 @contextmanager
@@ -122,19 +103,6 @@ def _not_json(path: Path, first_line: int, error: json.JSONDecodeError) -> Dialo
     line = first_line + error.lineno - 1
     begun = f" in the record that begins on line {first_line}" if line != first_line else ""
     return DialogueError(f"{path}, line {line}, column {error.colno}: not valid JSON ({error.msg}){begun}")
-
-
-def read_dialogues(path: Path) -> Iterator[Dialogue]:
-    """Validates as it reads. A dialogue without an `id` is named by its place in the file."""
-    count = 0
-    for count, (line, value) in enumerate(read_json_values(path), 1):
-        try:
-            dialogue = validate_dialogue(value)
-        except DialogueError as error:
-            raise DialogueError(f"{path}, line {line} (dialogue {count}): {error}") from None
-        yield {**dialogue, "id": dialogue["id"] or str(count)}
-    if not count:
-        raise DialogueError(f"{path}: holds no dialogues")
 
 
 def in_one_shape(dialogue: Dialogue) -> Dialogue:

@@ -24,7 +24,7 @@ def read_glove(path: Path, wanted: Container[str]) -> tuple[dict[str, np.ndarray
             try:
                 vector = np.array(values, dtype=np.float32)
             except ValueError:
-                vector = np.empty(0)
+                vector = np.empty(0, np.float32)
             if len(vector) != size or not np.isfinite(vector).all():
                 raise ValueError(f"{path}, line {number}: expected a word and {size} numbers, as in GloVe's files.")
             if word in wanted:

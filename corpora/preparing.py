@@ -21,7 +21,8 @@ from tqdm.auto import tqdm
 from ..dialogue_kgd import Dialogue
 from ..inputs_kgd import require_positive
 from . import cmu_dog, holl_e, wow
-from .files import FEATURES, in_one_shape, read_dialogues, split_files, split_name
+from .files import FEATURES, in_one_shape
+from .locating import Data, is_one_split, locate, read_dialogues
 from .mining import with_mined_pools
 from .sources import Conversion, Reader, cache_folder, unpacked
 from .statistics import count
@@ -33,7 +34,7 @@ _CARD_TEXT = "Dialogues in kgd's format, written by `kgd prepare`. The header le
 
 
 def prepare(
-    data: str | os.PathLike[str],
+    data: Data,
     *,
     source: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
@@ -48,14 +49,12 @@ def prepare(
         raise ValueError("--keep-dropped-turns applies to wow only.")
     with ExitStack() as stack:
         if data in CORPORA:
-            output = output or cache_folder("prepared") / data
+            output = output or cache_folder("prepared") / str(data)
             conversion = _convert(str(data), source, keep_dropped_turns, stack)
         elif source is not None:
             raise ValueError(f"--source is for a corpus ({', '.join(CORPORA)}), and {data} is not one.")
         else:
-            conversion = Conversion(
-                {split: partial(read_dialogues, path) for split, path in _files(data, output).items()}
-            )
+            conversion = _own_data(data, output)
         splits = dict(
             sorted(conversion.splits.items(), key=lambda item: (item[0] != "train", item[0].startswith("test")))
         )
@@ -93,19 +92,15 @@ def _convert(
     return conversion
 
 
-def _files(data: str | os.PathLike[str], output: str | os.PathLike[str] | None) -> dict[str, Path]:
-    """A folder's files by split. A lone file is `train`, unless it is named after a split."""
-    path = Path(data)
-    if not path.exists():
-        raise FileNotFoundError(f"{data}: no such file or folder, and not a corpus ({', '.join(CORPORA)}).")
-    if path.is_dir():
-        files = split_files(path)
-    else:
-        files = {split_name(path) if re.match(r"(train|validation|test)(_|$)", split_name(path)) else "train": path}
-    for split, file in files.items():
-        if output is not None and file.resolve() == Path(output, f"{split}.jsonl").resolve():
-            raise FileExistsError(f"Writing to {output} would replace {file} itself. Choose another --output.")
-    return files
+def _own_data(data: Data, output: str | os.PathLike[str] | None) -> Conversion:
+    """A lone file is `train`, unless it is named after a split."""
+    conversion = Conversion()
+    for name, source in locate(data).items():
+        split = "train" if is_one_split(data) and not re.match(r"(train|validation|test)(_|$)", name) else name
+        if output and isinstance(source, Path) and source.resolve() == Path(output, f"{split}.jsonl").resolve():
+            raise FileExistsError(f"Writing to {output} would replace {source} itself. Choose another --output.")
+        conversion.splits[split] = partial(read_dialogues, source, split)
+    return conversion
 
 
 def _with_progress(split: str, read: Reader) -> Iterator[Dialogue]:

@@ -96,12 +96,23 @@ def unpacked(source: Path) -> Iterator[Path]:
                 with zipfile.ZipFile(source) as zip_archive:
                     zip_archive.extractall(scratch)
             else:
-                with tarfile.open(source) as tar_archive:
-                    tar_archive.extractall(scratch, filter="data")
+                _untar(source, Path(scratch).resolve())
         except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
             reason = str(error).splitlines()[0].rstrip(":")
             raise ValueError(f"{source} is not a folder, or a whole and safe tar or zip archive: {reason}.") from None
         yield Path(scratch)
+
+
+def _untar(source: Path, folder: Path) -> None:
+    """Writes regular files only. `tarfile`'s own safe filter is missing from Python before 3.11.4."""
+    with tarfile.open(source) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            target = (folder / member.name).resolve()
+            if not target.is_relative_to(folder):
+                raise tarfile.TarError(f"{member.name!r} would be written outside its folder")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[arg-type]
 
 
 def find(folder: Path, pattern: str) -> list[Path]:

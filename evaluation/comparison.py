@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ..corpora.loading import Data, Splits
+from ..corpora.loading import Splits
+from ..corpora.locating import Data
 from .predictions import Expected, Mode, Prediction, TurnKey, episodes, expected
 from .records import read_predictions
 from .scoring import (

@@ -114,7 +114,9 @@ def _bleu_counts(reply: list[str], references: list[list[str]]) -> list[int]:
 def _bleu(counts: Any, order: int, smoothing: str) -> float:
     counts = [int(count) for count in counts]
     matches, totals = counts[:order], counts[4 : 4 + order]
-    return BLEU.compute_bleu(matches, totals, *counts[8:], smooth_method=smoothing, max_ngram_order=order).score
+    return BLEU.compute_bleu(
+        matches, totals, counts[8], counts[9], smooth_method=smoothing, max_ngram_order=order
+    ).score
 
 
 class CorpusBleu(SummedMetric):

@@ -8,7 +8,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ..corpora.loading import Data, Splits
+from ..corpora.loading import Splits
+from ..corpora.locating import Data
 from ..inputs_kgd import require_positive
 from ..modeling_genks import PassageRanker
 from .baselines import load_system

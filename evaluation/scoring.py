@@ -4,7 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def _gold(prediction: Prediction) -> list[str]:
 
 def _any_gold(prediction: Prediction) -> list[str]:
     labels = [message["knowledge"] for message in (prediction["expected"], *prediction["expected"]["references"])]
-    return [entry["sentence"] for label in labels if label is not None for entry in label or [{"sentence": ""}]]
+    return [entry["sentence"] for label in labels for entry in label or []] + [""] * ([] in labels)
 
 
 def _replies(prediction: Prediction) -> list[str]:
@@ -93,15 +93,20 @@ class Measure:
         return [self.summarise(sums) for sums in draws @ totals]
 
 
-SELECTION = Measure(metrics.SelectionAccuracy, _selects, lambda turn: (_chosen(turn), _gold(turn)))
-ACCURACY = Measure(
-    SELECTION.metric, lambda turn: _selects(turn) and not turn["expected"]["pseudo_label"], SELECTION.inputs
-)
-PSEUDO_LABEL_ACCURACY = Measure(
-    SELECTION.metric,
-    lambda turn: _selects(turn) and turn["expected"]["pseudo_label"],
-    SELECTION.inputs,
-    "pseudo_label_",
+def _by_kind_of_label(measure: Measure) -> tuple[Measure, Measure]:
+    """The measure on real labels, and under its own name on pseudo-labels."""
+    return (
+        replace(measure, applies=lambda turn: measure.applies(turn) and not turn["expected"]["pseudo_label"]),
+        replace(
+            measure,
+            applies=lambda turn: measure.applies(turn) and turn["expected"]["pseudo_label"],
+            prefix="pseudo_label_",
+        ),
+    )
+
+
+ACCURACY, PSEUDO_LABEL_ACCURACY = _by_kind_of_label(
+    Measure(metrics.SelectionAccuracy, _selects, lambda turn: (_chosen(turn), _gold(turn)))
 )
 F1 = Measure(metrics.UnigramF1, _has_reference, _reply_and_references)
 CORPUS_BLEU = Measure(metrics.CorpusBleu, _has_reference, _reply_and_references)
@@ -111,14 +116,10 @@ ROUGE = Measure(metrics.Rouge, _has_reference, _reply_and_references)
 def selection_measures(predictions: Sequence[Prediction]) -> Iterator[Measure]:
     yield from (ACCURACY, PSEUDO_LABEL_ACCURACY)
     if any(prediction["expected"]["references"] for prediction in predictions):
-        yield Measure(SELECTION.metric, _selects, lambda turn: (_chosen(turn), _any_gold(turn)), "multi_reference_")
-    for is_pseudo, prefix in [(False, ""), (True, "pseudo_label_")]:
-        yield Measure(
-            metrics.PassageRecall,
-            lambda turn, is_pseudo=is_pseudo: "passage_rank" in turn and turn["expected"]["pseudo_label"] == is_pseudo,  # type: ignore[misc]
-            lambda turn: (turn["passage_rank"],),
-            prefix,
-        )
+        yield Measure(ACCURACY.metric, _selects, lambda turn: (_chosen(turn), _any_gold(turn)), "multi_reference_")
+    yield from _by_kind_of_label(
+        Measure(metrics.PassageRecall, lambda turn: "passage_rank" in turn, lambda turn: (turn["passage_rank"],))
+    )
     yield Measure(_GoldOutsidePool, lambda turn: turn.get("pool"), lambda turn: (_gold(turn), turn["pool"]))
 
 

@@ -299,5 +299,6 @@ def test_mined_pools_hold_the_gold_anywhere_among_bm25s_negatives(write_jsonl, t
 
 def test_a_hub_dataset_is_accepted_like_a_file(monkeypatch, sample):
     hub = {"org/dialogues": datasets.DatasetDict(test=datasets.Dataset.from_list(sample))}
-    monkeypatch.setattr("kgd.corpora.loading.load_dataset", hub.__getitem__)
+    monkeypatch.setattr("kgd.corpora.locating.load_dataset", hub.__getitem__)
     assert evaluate("bm25", "org/dialogues")["accuracy"] == evaluate("bm25", hub["org/dialogues"])["accuracy"] > 50
+    assert prepare("org/dialogues")["splits"]["test"]["dialogues"] == len(sample)

@@ -251,3 +251,11 @@ def test_settings_that_cannot_work_are_refused(processor_with, model):
         processor_with(top_passages=0)
     with pytest.raises(ValueError, match="GenKSProcessor"):
         model(input_ids=torch.tensor([[0, 5, 2]]))
+
+
+def test_a_passages_score_does_not_depend_on_the_others(tiny_ranker):
+    ranker = kgd.PassageRanker.from_pretrained(tiny_ranker)
+    passages = ["tea is hot " * times for times in (3, 400, 1, 60, 2, 0)]
+    alone = [ranker("where is tea from " * 99, [passage])[0] for passage in passages]
+    assert len(set(alone)) == len(passages)
+    assert ranker("where is tea from " * 99, passages) == pytest.approx(alone, abs=1e-5)
