@@ -1,6 +1,7 @@
 """Knowledge-grounded dialogue for transformers. Importing this package registers its Auto classes and pipeline."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
@@ -56,7 +57,12 @@ def load(
     """
     access = {name: options.pop(name) for name in HUB_ACCESS if name in options}
     source = {"revision": revision, "trust_remote_code": False, **access}
-    config = AutoConfig.from_pretrained(model, **source)
+    try:
+        config = AutoConfig.from_pretrained(model, **source)
+    except OSError as error:
+        if Path(model).is_dir():
+            raise
+        raise OSError(f"{model} is no folder, and did not load from the Hub: {error}") from None
     if not isinstance(config, DiffKSConfig | GenKSConfig):
         raise ValueError(f"{model} is a {config.model_type} model, not a GenKS or DiffKS checkpoint.")
     if ranker is not None:

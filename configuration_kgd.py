@@ -57,6 +57,7 @@ class DiffKSConfig(PreTrainedConfig):
         history_turns: M, how many earlier selections a candidate is compared with.
         history_weights: Their weights in equation 4, newest first. Equal by default.
         selection_loss_weight: Lambda in equation 20.
+        max_reply_tokens: `generate`'s default for `max_new_tokens`.
     """
 
     model_type = "diffks"
@@ -72,6 +73,7 @@ class DiffKSConfig(PreTrainedConfig):
     history_turns: int = 1
     history_weights: list[float] | None = None
     selection_loss_weight: float = 1.0
+    max_reply_tokens: int = 50
     pad_token_id: int = 0
     unk_token_id: int = 1
     bos_token_id: int = 2

@@ -8,11 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
+from transformers.utils import logging
 
 from .checkpoint_kgd import class_reference, copy_root_modules
 from .dialogue_kgd import Citation, Dialogue, DialogueError, Reply, validate_dialogue
-from .overlap_kgd import sentence_key
+from .overlap_kgd import overlap_scores, sentence_key
 from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, last_turn
+
+logger = logging.get_logger("transformers.kgd")
 
 Ranker = Callable[[str, Sequence[str]], list[float]]
 """Scores passages for a query."""
@@ -29,13 +32,18 @@ class EncodedTurn:
 
 @dataclass(frozen=True)
 class Choice:
-    """What limits a turn's selection: the one sentence it `must` take, or the keys of those to `avoid`."""
+    """What bears on a turn's selection: a `sentence` to show, which may be `forced`, and keys of those to `avoid`."""
 
-    must: Sentence | None = None
+    sentence: Sentence | None = None
+    forced: bool = False
     avoid: frozenset[str] = frozenset()
 
     def allows(self, sentence: Sentence) -> bool:
-        return sentence == self.must if self.must else sentence_key(sentence.text) not in self.avoid
+        return sentence == self.sentence if self.forced else sentence_key(sentence.text) not in self.avoid
+
+    def mask(self, candidates: Sequence[Sentence]) -> dict[str, list[bool]]:
+        """The `candidate_mask` feature, if one is needed."""
+        return {"candidate_mask": list(map(self.allows, candidates))} if self.forced or self.avoid else {}
 
 
 class DialogueInputs(BatchFeature):
@@ -71,6 +79,11 @@ def require_positive(**settings: int | None) -> None:
             raise ValueError(f"{name} must be at least 1, not {value}.")
 
 
+def _overlap_with_warning(query: str, passages: Sequence[str]) -> list[float]:
+    logger.warning_once("Ranking passages by word overlap. To select as the pipeline does, pass ranker=model.ranker.")
+    return overlap_scores(query, passages)
+
+
 class DialogueProcessor(ProcessorMixin):
     """A subclass says how one turn is encoded, how encoded turns are batched, and how a generated row is read."""
 
@@ -79,6 +92,9 @@ class DialogueProcessor(ProcessorMixin):
     def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
         """Features that do not depend on the turn's own label or reply, apart from its targets."""
         raise NotImplementedError
+
+    def encode_for_training(self, turn: Turn) -> EncodedTurn:
+        return self.encode_turn(turn, Choice())
 
     def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -91,18 +107,21 @@ class DialogueProcessor(ProcessorMixin):
         self,
         dialogues: Any,
         *,
-        ranker: Ranker | None = None,
+        ranker: Ranker | None = _overlap_with_warning,
+        training: bool = False,
         select: bool = True,
         avoid_repeats: bool = False,
         return_tensors: str = "pt",
     ) -> DialogueInputs:
         """Encodes each dialogue's last turn: its closing assistant message, or the one that is due.
 
-        A closing message's label and reply become `labels`, and change no other input.
+        A closing message's label and reply become `labels`. Unless `training`, they change no other input, so GenKS
+        has no `labels` for a turn whose gold sentence is in a passage that is not shown.
 
         Args:
             dialogues: One dialogue, or a list or `Dataset` of them.
-            ranker: For GenKS, `model.ranker`. Without one, passages are ranked by word overlap.
+            ranker: `model.ranker`. Without one, GenKS's passages are ranked by word overlap.
+            training: Show GenKS the gold passage, as the training script does.
             select: With `False`, the model must use the sentence in the closing message's `knowledge`.
             avoid_repeats: Rule out the sentences that earlier replies used.
         """
@@ -111,11 +130,14 @@ class DialogueProcessor(ProcessorMixin):
         turns = []
         for dialogue in validate_batch(dialogues)[0]:
             turn = last_turn(dialogue)
+            if training:
+                turns.append(self.encode_for_training(turn))
+                continue
             if select:
                 choice = Choice(avoid=frozenset(turn.used() if avoid_repeats else ()))
             else:
                 turn, sentence = turn.given()
-                choice = Choice(must=sentence)
+                choice = Choice(sentence, forced=True)
             turns.append(self.encode_turn(turn, choice, ranker))
         if not turns:
             raise ValueError("There are no dialogues to encode.")

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from transformers import PreTrainedModel, initialization
-from transformers.utils import ModelOutput
+from transformers.utils import ModelOutput, can_return_tuple
 
 from .checkpoint_kgd import CompleteCheckpointMixin
 from .configuration_kgd import DiffKSConfig
@@ -240,6 +240,8 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
     config_class = DiffKSConfig
     main_input_name = "context_ids"
     accepts_loss_kwargs = False
+    ranker = None
+    """DiffKS scores the whole pool."""
 
     def __init__(self, config: DiffKSConfig) -> None:
         super().__init__(config)
@@ -292,6 +294,7 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         summary = functional.embedding(sentence[:, 0], knowledge.summary)
         return Source(summary, ids, self.decoder.copy_key(states).tanh(), mask)
 
+    @can_return_tuple
     def forward(
         self,
         context_ids: Tensor,
@@ -341,7 +344,7 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         previous: Tensor,
         candidate_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        max_new_tokens: int = 50,
+        max_new_tokens: int | None = None,
         return_dict_in_generate: bool = False,
         **options: Any,
     ) -> Tensor | DiffKSOutput:
@@ -353,6 +356,7 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         if unsupported := [name for name, value in options.items() if name not in greedy or value != greedy[name]]:
             raise ValueError(f"DiffKS decodes greedily, and takes max_new_tokens but not {unsupported[0]}.")
         config = self.config
+        limit = config.max_reply_tokens if max_new_tokens is None else max_new_tokens
         context, knowledge, logits = self._select(context_ids, knowledge_ids, candidates, previous, candidate_mask)
         chosen = logits.argmax(-1)
         source = self._source(knowledge, knowledge_ids, candidates, chosen)
@@ -360,7 +364,7 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         state, word = self.decoder.start(context, source), torch.full_like(chosen, config.bos_token_id)
         banned = [config.pad_token_id, config.unk_token_id, config.bos_token_id]
         columns, active = [chosen], torch.arange(len(chosen), device=chosen.device)
-        while len(active) and len(columns) <= max_new_tokens:
+        while len(active) and len(columns) <= limit:
             states, copy = self.decoder(self._embed(word[:, None]), state, source)
             word = self.decoder.best_word(states[:, 0], copy[:, 0], source.ids, banned)
             columns.append(torch.full_like(chosen, config.pad_token_id).index_put((active,), word))

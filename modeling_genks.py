@@ -20,6 +20,7 @@ from transformers import (
     initialization,
 )
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
+from transformers.utils import can_return_tuple
 
 from .checkpoint_kgd import HUB_ACCESS, CompleteCheckpointMixin, require_all_weights
 from .configuration_kgd import GenKSConfig
@@ -96,6 +97,9 @@ class Pointer(nn.Linear):
     def __init__(self, size: int) -> None:
         super().__init__(size, size, bias=False)
 
+    def reset_parameters(self) -> None:
+        initialization.zeros_(self.weight)
+
     def forward(self, state: Tensor, encoded: Tensor, membership: Tensor) -> Tensor:  # type: ignore[override]
         """`(batch, size)`, `(batch, tokens, size)` and `(batch, candidates, tokens)` give `(batch, candidates)`."""
         weights = membership / membership.sum(-1, keepdim=True).clamp(min=1)
@@ -139,7 +143,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, Pointer):
-            initialization.zeros_(module.weight)
+            module.reset_parameters()
         else:
             super()._init_weights(module)
 
@@ -214,6 +218,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
             encoded, attention_mask = encoded.take_along_dim(order[..., None], dim=1), kept.gather(1, order).long()
         return {"encoder_outputs": BaseModelOutput(last_hidden_state=encoded), "attention_mask": attention_mask}
 
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -299,13 +304,16 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         Returns `(batch, 2 + reply tokens)`: the start token, the identifier and the reply. With
         `return_dict_in_generate`, the output also holds `selection_logits`. `labels` are ignored.
         """
+        if "decoder_input_ids" in options:
+            raise ValueError("GenKS starts its own output. To choose the sentence, pass a candidate_mask.")
         attention_mask = torch.ones_like(sentence_ids) if attention_mask is None else attention_mask
         encoded = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
         selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask)
         identifiers = selection_logits.argmax(-1) + self.config.first_identifier_id
         prefix = torch.stack([torch.full_like(identifiers, self.config.decoder_start_token_id), identifiers], dim=1)
         context = self._reply_context(encoded, attention_mask, sentence_ids, identifiers)
-        if "max_length" in options:
+        settings = options.get("generation_config")
+        if "max_length" in options or (settings and settings.max_length and not settings.max_new_tokens):
             options.setdefault("max_new_tokens", None)
         output = super().generate(input_ids, decoder_input_ids=prefix, **context, **options)
         if not isinstance(output, Tensor):

@@ -1,5 +1,6 @@
 """The `knowledge-grounded-dialogue` pipeline: the one inference path, for chat and for evaluation alike."""
 
+import copy
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +15,10 @@ _GENERATION_OPTIONS = {
     "generation_config",
     "logits_processor",
     "stopping_criteria",
+    "prefix_allowed_tokens_fn",
     "streamer",
 }
-_LOADING_OPTIONS = {"local_files_only"}
+_IGNORED_OPTIONS = {"local_files_only", "num_workers"}
 
 
 class KnowledgeGroundedDialoguePipeline(Pipeline):
@@ -60,7 +62,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
             {"reply", *_GENERATION_OPTIONS},
             {"num_candidates", "return_passages"},
         )
-        if unknown := sorted(set(options).difference(*stages, _LOADING_OPTIONS)):
+        if unknown := sorted(set(options).difference(*stages, _IGNORED_OPTIONS)):
             raise TypeError(f"The pipeline has no option {unknown[0]!r}.")
         if (options.get("num_candidates") or 0) < 0:
             raise ValueError("num_candidates cannot be negative.")
@@ -72,7 +74,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     def preprocess(
         self, dialogues: list[Dialogue], knowledge: Any = None, select: bool = True, avoid_repeats: bool = False
     ) -> DialogueInputs:
-        if ranker := getattr(self.model, "ranker", None):
+        if ranker := self.model.ranker:
             ranker.model.to(self.device)
         return self.processor(
             [_with_open_turn(dialogue, knowledge, keep_label=not select) for dialogue in dialogues],
@@ -87,7 +89,12 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     def _forward(self, inputs: dict[str, Any], reply: bool = True, **options: Any) -> dict[str, Any]:
         if not (reply and self.processor.writes_replies):
             return {"selection_logits": self.model(**inputs).selection_logits}
-        output = self.model.generate(**inputs, **{**options, "return_dict_in_generate": True})
+        if "generation_config" in options:
+            options["generation_config"] = copy.copy(options["generation_config"])
+            options["generation_config"].return_dict_in_generate = True
+        else:
+            options["return_dict_in_generate"] = True
+        output = self.model.generate(**inputs, **options)
         return {"selection_logits": output["selection_logits"], "sequences": output["sequences"]}
 
     def postprocess(

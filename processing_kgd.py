@@ -1,6 +1,9 @@
 """Dialogues to tensors, for each of the two models."""
 
+import math
 import os
+import random
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -20,13 +23,25 @@ _PROMPTS = {"joint": "Select knowledge and reply.", "selection": "Select knowled
 _MAX_TITLE_TOKENS = 24
 _MAX_CHARACTERS_PER_TOKEN = 32
 _RANKER_QUERY_MESSAGES = 8
+_RANKER_MESSAGE_WORDS = 64
 _CONTEXT_MESSAGES = 3
 
 
 def ranker_query(turn: Turn) -> str:
-    """The topic, then the history from its newest end, so that cutting the query loses the oldest words."""
-    recent = [message["content"] for message in reversed(turn.history[-_RANKER_QUERY_MESSAGES:])]
-    return " | ".join(text for text in [turn.topic, *recent] if text)
+    """The topic, then the end of each message, newest first, so that cutting the query loses the oldest."""
+    recent = [(message["content"] or "").split() for message in reversed(turn.history[-_RANKER_QUERY_MESSAGES:])]
+    return " | ".join(filter(None, [turn.topic, *(" ".join(words[-_RANKER_MESSAGE_WORDS:]) for words in recent)]))
+
+
+def _plausible_scores(query: str, passages: Sequence[str]) -> list[float]:
+    """A seeded draw in which each passage, in order of word overlap, is half as likely to lead as the one before.
+
+    A gold passage is often not the best by overlap. If the passages chosen for other reasons always were, a poor match
+    would give the gold away.
+    """
+    overlaps, generator = overlap_scores(query, passages), random.Random(query)
+    ranks = [sum(other > overlap for other in overlaps) for overlap in overlaps]
+    return [-rank * math.log(2) - math.log(generator.expovariate(1)) for rank in ranks]
 
 
 @lru_cache(maxsize=16_384)
@@ -80,7 +95,8 @@ class GenKSProcessor(DialogueProcessor):
         added = tokenizer.get_added_vocab()
         if "<k1>" not in added:
             raise ValueError("The tokenizer has no identifiers: make the processor with GenKSProcessor.from_backbone.")
-        self.identifier_ids = range(added["<k0>"], len(tokenizer))
+        count = sum(bool(re.fullmatch(r"<k\d+>", token)) for token in added)
+        self.identifier_ids = range(added["<k0>"], added["<k0>"] + count)
         if self._passage_budget() < _MAX_TITLE_TOKENS + max_sentence_tokens + 2:
             raise ValueError(
                 f"max_length={max_length} leaves no room for a sentence of {max_sentence_tokens} tokens beside a "
@@ -134,14 +150,14 @@ class GenKSProcessor(DialogueProcessor):
         return [part for passage in cut_passages(pool, self.max_passage_sentences) for part in fit(passage)]
 
     def _rank(self, turn: Turn, choice: Choice, ranker: Ranker | None) -> list[Passage]:
-        """The passages that can be shown, best first. One that holds the sentence the turn must use leads."""
+        """The passages that can be shown, best first. One that holds the choice's sentence leads."""
         passages = [] if self.task == "reply" else self._passages(turn.pool)
         if choice.avoid:
             passages = [passage for passage in passages if any(map(choice.allows, passage))]
-        required = [passage for passage in passages if choice.must in passage]
+        required = [passage for passage in passages if choice.sentence in passage]
         if required and self.top_passages == 1:
             return required
-        others = [passage for passage in passages if choice.must not in passage]
+        others = [passage for passage in passages if choice.sentence not in passage]
         if len(others) > 1:
             scores = (ranker or overlap_scores)(ranker_query(turn), [passage_text(passage) for passage in others])
             others = [others[index] for index in sorted(range(len(others)), key=lambda index: -scores[index])]
@@ -165,20 +181,24 @@ class GenKSProcessor(DialogueProcessor):
         return [*ids, self.identifier_ids[candidates.index(shown)]] if shown else ids
 
     def _history(self, turn: Turn, candidates: Sequence[Sentence]) -> list[int]:
-        """Each message ends with `</s>` and a link goes before the speaker's name, where no text can put one."""
+        """Each message ends with `</s>` and a link goes before the speaker's name, where no text can put one.
+
+        The oldest message that fits loses its start, but keeps its link and its speaker.
+        """
         ids: list[int] = []
         for message, used in turn.recent():
             link = self._link(used, candidates) if used and self.hyperlinks and self.task != "reply" else []
-            content = (message["content"] or "")[-self.max_history_tokens * _MAX_CHARACTERS_PER_TOKEN :]
-            line = _token_ids(self.tokenizer, " ".join([f" {message['role'].title()}:", *content.split()]))
-            ids = [*link, *line, self.tokenizer.eos_token_id, *ids]
-            if len(ids) >= self.max_history_tokens:
+            head = [*link, *_token_ids(self.tokenizer, f" {message['role'].title()}:")]
+            if (room := self.max_history_tokens - len(ids) - len(head) - 1) < 1:
                 break
-        return ids[-self.max_history_tokens :]
+            words = (message["content"] or "")[-self.max_history_tokens * _MAX_CHARACTERS_PER_TOKEN :].split()
+            content = _token_ids(self.tokenizer, " ".join(["", *words]))
+            ids = [*head, *content[-room:], self.tokenizer.eos_token_id, *ids]
+        return ids
 
     def _targets(self, turn: Turn, choice: Choice, candidates: Sequence[Sentence]) -> list[int]:
         """The identifier, then the reply. Nothing if the label is unknown, or names a sentence that is not shown."""
-        label = NO_KNOWLEDGE if self.task == "reply" else choice.must or turn.label()
+        label = NO_KNOWLEDGE if self.task == "reply" else choice.sentence or turn.label()
         shown = label and find_sentence(label.text, label.title, candidates)
         reply = turn.message["content"] if self.writes_replies else None
         if not shown or (self.task == "reply" and reply is None) or (choice.avoid and not choice.allows(shown)):
@@ -202,25 +222,23 @@ class GenKSProcessor(DialogueProcessor):
             marked = [self.identifier_ids[number], *self._sentence(sentence), self.identifier_ids[number]]
             input_ids += [*title, *marked]
             sentence_ids += [NEITHER] * len(title) + [number] * len(marked)
-        features = {
+        features: dict[str, Any] = {
             "input_ids": [*input_ids, self.tokenizer.eos_token_id],
             "sentence_ids": [*sentence_ids, NEITHER],
             "labels": self._targets(turn, choice, candidates),
         }
-        if choice != Choice() and self.task != "reply":
-            features["candidate_mask"] = [choice.allows(sentence) for sentence in candidates]
-        return EncodedTurn(features, candidates, ranking)
+        return EncodedTurn(
+            features if self.task == "reply" else features | choice.mask(candidates), candidates, ranking
+        )
+
+    def encode_for_training(self, turn: Turn) -> EncodedTurn:
+        """Shows the gold passage, or a plausible one if the turn used no knowledge."""
+        return self.encode_turn(turn, Choice(turn.label()), _plausible_scores)
 
     def training_examples(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
-        """Shows each turn its gold passage. A turn that used no knowledge is shown the best by word overlap."""
-        examples = []
-        for turn in turns:
-            label = NO_KNOWLEDGE if self.task == "reply" else turn.label()
-            features = self.encode_turn(turn, Choice(must=label)).features if label else {}
-            if features.get("labels"):
-                features.pop("candidate_mask", None)
-                examples.append({**features, "length": len(features["input_ids"])})
-        return examples
+        """One example for each turn that has a target."""
+        encoded = [self.encode_for_training(turn).features for turn in turns]
+        return [{**features, "length": len(features["input_ids"])} for features in encoded if features["labels"]]
 
     def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         batch = {
@@ -290,7 +308,7 @@ class DiffKSProcessor(DialogueProcessor):
         return ids[-self.max_context_tokens :]
 
     def _targets(self, turn: Turn, choice: Choice, candidates: Sequence[Sentence]) -> list[int]:
-        label, reply = choice.must or turn.label(), turn.message["content"]
+        label, reply = choice.sentence or turn.label(), turn.message["content"]
         if label is None or not choice.allows(label):
             return []
         if reply is None:
@@ -303,7 +321,7 @@ class DiffKSProcessor(DialogueProcessor):
         """Its features describe a group of turns, here of one, so that a dialogue's turns can share a table."""
         candidates = [NO_KNOWLEDGE, *turn.pool]
         previous = list(islice((used for _, used in turn.recent() if used), self.history_turns))
-        features = {
+        features: dict[str, Any] = {
             "sentences": [
                 _sentence_ids(self.tokenizer, sentence.text, self.max_sentence_tokens)
                 for sentence in candidates + previous
@@ -313,15 +331,14 @@ class DiffKSProcessor(DialogueProcessor):
             "previous": [range(len(candidates), len(candidates) + len(previous))],
             "labels": [self._targets(turn, choice, candidates)],
         }
-        if choice != Choice():
-            features["candidate_mask"] = [choice.allows(sentence) for sentence in candidates]
-        return EncodedTurn(features, candidates)
+        return EncodedTurn(features | choice.mask(candidates), candidates)
 
     def training_examples(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
         """One example for the whole dialogue, if any of its turns has a target."""
-        encoded = [self.encode_turn(turn, Choice()).features for turn in turns]
+        encoded = [self.encode_for_training(turn).features for turn in turns]
         labelled = [features for features in encoded if features["labels"][0]]
-        return [{**_merge(labelled), "turns": len(labelled)}] if labelled else []
+        group = _merge(labelled)
+        return [{**group, "turns": len(labelled), "length": len(group["sentences"])}] if labelled else []
 
     def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         group = _merge(features)

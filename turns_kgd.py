@@ -139,7 +139,10 @@ class Turn:
     def given(self) -> tuple["Turn", Sentence]:
         """The sentence that the message's `knowledge` names, and this turn with a pool that holds it."""
         if self.message["knowledge"] is None:
-            raise ValueError("With select=False, a dialogue must close with an assistant message that has knowledge.")
+            raise ValueError(
+                "With select=False, a dialogue must close with an assistant message that has knowledge, and for "
+                "the pipeline no content."
+            )
         sentence = _locate(self.message["knowledge"], None, self.pool)
         return self if sentence == NO_KNOWLEDGE or sentence in self.pool else replace(self, pool=[sentence]), sentence
 

@@ -29,6 +29,8 @@ def _compare(files: list[Path], data: str | None, split: str | None, plot: Path 
     from kgd.evaluation.comparison import compare, plot_accuracy_by_turn
     from kgd.evaluation.tables import format_comparison
 
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {plot}.")
     comparison = compare(files, data, split)
     if plot:
         plot_accuracy_by_turn(comparison, plot)

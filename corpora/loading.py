@@ -1,6 +1,7 @@
 """DATA, in any of the forms that the commands take, as validated and cached `datasets` splits."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -25,8 +26,8 @@ class Splits(Mapping[str, Dataset]):
 
     def __init__(self, data: Data) -> None:
         self.name = os.fspath(data) if isinstance(data, str | os.PathLike) else "The dataset"
-        is_corpus = data in CORPORA and not Path(self.name).exists()
-        self._sources = locate(prepared_corpus(self.name) if is_corpus else data)
+        data = prepared_corpus(self.name) if data in CORPORA else data
+        self._sources = locate(data)
         self._is_one_split = is_one_split(data)
 
     def __getitem__(self, split: str) -> Dataset:
@@ -56,4 +57,10 @@ class Splits(Mapping[str, Dataset]):
 
 
 def _rows(source: Source, split: str, cache_key: object) -> Iterator[Dialogue]:
-    yield from map(in_one_shape, read_dialogues(source, split))
+    """Predictions are matched by id, so a repeated one takes `#2`, `#3` and so on."""
+    taken: Counter[str] = Counter()
+    for dialogue in read_dialogues(source, split):
+        taken[dialogue["id"]] += 1
+        if (repeat := taken[dialogue["id"]]) > 1:
+            dialogue["id"] += f"#{repeat}"
+        yield in_one_shape(dialogue)

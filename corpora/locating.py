@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-from datasets import Dataset, load_dataset
+from datasets import Dataset, load_dataset, load_from_disk
 
 from ..dialogue_kgd import Dialogue, DialogueError, validate_dialogue
 from .files import read_json_values
@@ -19,7 +19,9 @@ _SPLIT_ALIASES = {"valid": "validation", "val": "validation", "dev": "validation
 
 
 def is_one_split(data: Data) -> bool:
-    return isinstance(data, Dataset) or (not isinstance(data, Mapping) and Path(data).is_file())
+    if isinstance(data, str | os.PathLike):
+        return Path(data).is_file() or Path(data, "state.json").is_file()
+    return isinstance(data, Dataset)
 
 
 def locate(data: Data) -> Mapping[str, Source]:
@@ -30,6 +32,8 @@ def locate(data: Data) -> Mapping[str, Source]:
     path = Path(data)
     if path.is_file():
         return {_split_name(path): path}
+    if (path / "dataset_dict.json").is_file() or (path / "state.json").is_file():  # From `save_to_disk`.
+        return locate(load_from_disk(path))
     if path.is_dir():
         return _split_files(path)
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", os.fspath(data)) or path.parent.is_dir() or path.name.endswith(_SUFFIXES):
@@ -42,7 +46,8 @@ def locate(data: Data) -> Mapping[str, Source]:
 
 def _split_name(path: Path) -> str:
     name = re.sub(r"\W", "_", Path(path.name.lower().removesuffix(".gz")).stem)
-    return _SPLIT_ALIASES.get(name, name)
+    kind, separator, rest = name.partition("_")
+    return _SPLIT_ALIASES.get(kind, kind) + separator + rest
 
 
 def _split_files(folder: Path) -> dict[str, Path]:

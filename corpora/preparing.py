@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -63,12 +62,14 @@ def prepare(
         if output is None:
             counts = {split: count(_with_progress(split, read)) for split, read in splits.items()}
         else:
-            counts = _write(splits, Path(output))
+            counts = _write(splits, Path(output), conversion.notes)
     return {"splits": counts, "notes": list(dict.fromkeys(conversion.notes)), "output": output and os.fspath(output)}
 
 
 def prepared_corpus(name: str) -> Path:
-    """The cache's copy of a corpus, which is made the first time it is needed."""
+    """The cache's copy of a corpus, made when first needed; or a local folder of that name, if `prepare` wrote it."""
+    if _is_own_card(Path(name, _CARD)):
+        return Path(name)
     folder = cache_folder("prepared") / name
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / _CARD).is_file():
@@ -93,10 +94,10 @@ def _convert(
 
 
 def _own_data(data: Data, output: str | os.PathLike[str] | None) -> Conversion:
-    """A lone file is `train`, unless it is named after a split."""
+    """A lone file is `train`, unless its name starts with that of a validation or test split."""
     conversion = Conversion()
     for name, source in locate(data).items():
-        split = "train" if is_one_split(data) and not re.match(r"(train|validation|test)(_|$)", name) else name
+        split = "train" if is_one_split(data) and name.partition("_")[0] not in ("validation", "test") else name
         if output and isinstance(source, Path) and source.resolve() == Path(output, f"{split}.jsonl").resolve():
             raise FileExistsError(f"Writing to {output} would replace {source} itself. Choose another --output.")
         conversion.splits[split] = partial(read_dialogues, source, split)
@@ -113,7 +114,7 @@ def _written(dialogues: Iterator[Dialogue], file: IO[str]) -> Iterator[Dialogue]
         yield dialogue
 
 
-def _write(splits: Mapping[str, Reader], output: Path) -> dict[str, dict[str, float]]:
+def _write(splits: Mapping[str, Reader], output: Path, notes: list[str]) -> dict[str, dict[str, float]]:
     """Nothing in `output` changes until every split has been read, and only earlier output is ever replaced."""
     earlier = _earlier_splits(output)
     for split in splits:
@@ -126,10 +127,11 @@ def _write(splits: Mapping[str, Reader], output: Path) -> dict[str, dict[str, fl
             with Path(scratch, f"{split}.jsonl").open("w", encoding="utf-8") as file:
                 counts[split] = count(_written(_with_progress(split, read), file))
             if not counts[split]["dialogues"]:
-                raise ValueError(f"None of the {split} split's records is a dialogue in the layout expected.")
+                raise ValueError(" ".join([f"The {split} split has no usable dialogue.", *notes[-1:]]))
         Path(scratch, _CARD).write_text(_card(list(dict.fromkeys([*earlier, *splits]))), encoding="utf-8")
         for name in [*(f"{split}.jsonl" for split in splits), _CARD]:
             Path(scratch, name).replace(output / name)
+    notes += [f"{'Replaced' if split in splits else 'Kept'} an earlier run's {split}.jsonl." for split in earlier]
     return counts
 
 
@@ -140,11 +142,15 @@ def _card(splits: list[str]) -> str:
     return f"---\n{header.to_yaml()}\n---\n\n{_CARD_TEXT}\n"
 
 
+def _is_own_card(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().rstrip().endswith(_CARD_TEXT.encode())
+
+
 def _earlier_splits(output: Path) -> list[str]:
-    if not (output / _CARD).exists():
+    card = output / _CARD
+    if not card.exists():
         return []
-    card = (output / _CARD).read_text(encoding="utf-8", errors="replace")
-    if not card.rstrip().endswith(_CARD_TEXT):
+    if not _is_own_card(card):
         raise FileExistsError(f"{output} has a {_CARD} that kgd did not write. Choose another --output.")
-    files = next(yaml.safe_load_all(card))["configs"][0]["data_files"]
+    files = next(yaml.safe_load_all(card.read_bytes()))["configs"][0]["data_files"]
     return [entry["split"] for entry in files if (output / entry["path"]).is_file()]

@@ -1,10 +1,12 @@
 """Systems that need no training. Each picks a sentence, never abstains, and replies with the sentence itself."""
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from transformers import AutoConfig
 
 from .. import load
@@ -51,6 +53,17 @@ _BASELINES: dict[str, Callable[[int], Ranker]] = {
 }
 
 
+def _device(name: str | None) -> torch.device:
+    """The named device, which must exist; by default an accelerator, if there is one."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name is None:
+        return accelerator or torch.device("cpu")
+    kinds = ["cpu", *([accelerator.type] if accelerator else [])]
+    if not re.fullmatch(rf"({'|'.join(kinds)})(:\d+)?", name):
+        raise ValueError(f"There is no device {name!r} here. There is: {', '.join(kinds)}.")
+    return torch.device(name)
+
+
 def load_system(name: str, *, seed: int = 0, ranker: str | None = None, device: str | None = None) -> System:
     """A baseline by name, a cross-encoder, or a checkpoint's pipeline."""
     if name not in _BASELINES:
@@ -59,11 +72,11 @@ def load_system(name: str, *, seed: int = 0, ranker: str | None = None, device: 
         except OSError as error:
             raise OSError(f"{name} is no baseline ({', '.join(_BASELINES)}), and no model: {error}") from None
         if config.model_type in ("diffks", "genks"):
-            return load(name, ranker=ranker, device=device)
+            return load(name, ranker=ranker, device=_device(device))
     if ranker is not None:
         raise ValueError(f"Only GenKS uses a passage ranker, and {name} is not a GenKS checkpoint.")
     if name in _BASELINES:
         return Baseline(_BASELINES[name](seed))
     cross_encoder = PassageRanker.from_pretrained(name)
-    cross_encoder.model.to(device or "cpu")
+    cross_encoder.model.to(_device(device))
     return Baseline(cross_encoder)

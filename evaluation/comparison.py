@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from ..corpora.loading import Splits
-from ..corpora.locating import Data
+from ..corpora.locating import Data, is_one_split
 from .predictions import Expected, Mode, Prediction, TurnKey, episodes, expected
 from .records import read_predictions
 from .scoring import (
@@ -30,7 +30,11 @@ def compare(paths: Sequence[Path], data: Data | None = None, split: str | None =
     if len(set(paths)) < max(2, len(paths)):
         raise ValueError("Comparing needs two or more different predictions files.")
     files = {path: read_predictions(path) for path in paths}
-    truth = _truth({path: turns for path, (_, turns) in files.items()}) if data is None else _labels(data, split)
+    if data is not None:
+        split = split or next((settings["split"] for settings, _ in files.values() if "split" in settings), None)
+    elif split is not None:
+        raise ValueError("--split names a split of --data, which was not given.")
+    truth = _truth({path: turns for path, (_, turns) in files.items()}, {} if data is None else _labels(data, split))
     shared = sorted(key for key in truth if all(_answers(turns.get(key)) for _, turns in files.values()))
     if not shared:
         raise ValueError("No labelled turn is answered in all of the files. They are matched by id and turn.")
@@ -42,6 +46,7 @@ def compare(paths: Sequence[Path], data: Data | None = None, split: str | None =
         turns: list[Prediction] = [{**predictions[key], "expected": truth[key]} for key in shared]
         if settings.get("knowledge") == "gold":
             turns = [{**turn, "knowledge": None} for turn in turns]
+        _require_every_turn(name, turns)
         systems.append(
             {
                 "name": name,
@@ -60,15 +65,31 @@ def _answers(prediction: Prediction | None) -> bool:
     return prediction is not None and (prediction["content"], prediction["knowledge"]) != (None, None)
 
 
-def _truth(files: Mapping[Path, Mapping[TurnKey, Prediction]]) -> dict[TurnKey, Expected]:
-    truth: dict[TurnKey, Expected] = {}
+def _require_every_turn(name: str, turns: Sequence[Prediction]) -> None:
+    """A system that skipped its hard turns would be scored on fewer than the others."""
+    with_replies = [turn for turn in turns if turn["expected"]["content"] is not None]
+    for field, needed, empty in [("knowledge", turns, "[]"), ("content", with_replies, '""')]:
+        lacking = [turn for turn in needed if turn.get(field) is None]
+        if 0 < len(lacking) < len(needed):
+            raise ValueError(
+                f"{name} has {field} on some turns, but not on turn {lacking[0]['turn']} of {lacking[0]['id']!r}. "
+                f"Write {empty} for none."
+            )
+
+
+def _truth(
+    files: Mapping[Path, Mapping[TurnKey, Prediction]], truth: dict[TurnKey, Expected]
+) -> dict[TurnKey, Expected]:
+    """Adds the files' real messages to `truth`. They must all agree."""
     for path, predictions in files.items():
         for (id, turn), prediction in predictions.items():
             if (
                 "expected" in prediction
                 and truth.setdefault((id, turn), prediction["expected"]) != prediction["expected"]
             ):
-                raise ValueError(f"{path} is from other data than an earlier file: turn {turn} of {id!r} differs.")
+                raise ValueError(
+                    f"{path} is from other data than --data or an earlier file: turn {turn} of {id!r} differs."
+                )
     if not truth:
         raise ValueError("None of the files holds the real messages: name the dialogues with --data.")
     return truth
@@ -76,6 +97,7 @@ def _truth(files: Mapping[Path, Mapping[TurnKey, Prediction]]) -> dict[TurnKey, 
 
 def _labels(data: Data, split: str | None) -> dict[TurnKey, Expected]:
     splits = Splits(data)
+    split = None if is_one_split(data) else split
     return {
         (episode.dialogue["id"], number): expected(episode.turns[number - 1])
         for episode in episodes(splits[splits.resolve(split, "test")], Mode(knowledge="gold"))

@@ -1,6 +1,5 @@
 """Runs a system over dialogues, showing it only what a live system would know at each turn."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -93,12 +92,7 @@ def episodes(rows: Iterable[Any], mode: Mode, limit: int | None = None) -> Itera
     pool, unless the knowledge is gold.
     """
     labelled = any(message.get("knowledge") is not None for row in rows for message in row["messages"])
-    repeats: Counter[str] = Counter()
-    for row in rows:
-        dialogue = validate_dialogue(row)
-        repeats[dialogue["id"]] += 1
-        if repeats[dialogue["id"]] > 1:
-            dialogue["id"] += f"#{repeats[dialogue['id']]}"
+    for dialogue in map(validate_dialogue, rows):
         turns = list(all_turns(dialogue))
         scored = [
             number
@@ -203,6 +197,6 @@ def _passage_rank(answer: Reply, gold: Sequence[Knowledge]) -> int:
 @torch.no_grad()
 def _reply_losses(chat: Any, dialogues: list[Dialogue]) -> Iterable[tuple[float, int]]:
     """The loss and length of each real reply, given the sentence that its message names."""
-    inputs = chat.processor(dialogues, ranker=getattr(chat.model, "ranker", None), select=False).to(chat.device)
+    inputs = chat.processor(dialogues, ranker=chat.model.ranker, select=False).to(chat.device)
     losses = -chat.model(**inputs).reply_log_probs.sum(1)
     return zip(losses.tolist(), (inputs["labels"][:, 1:] != -100).sum(1).tolist(), strict=True)

@@ -35,9 +35,10 @@ def read_predictions(path: Path) -> tuple[dict[str, Any], dict[TurnKey, Predicti
 def _prediction(value: Any) -> Prediction:
     if not isinstance(value, dict) or value.get("id") is None or not ({"content", "knowledge"} & value.keys()):
         raise DialogueError("expected an object with id, turn, and content or knowledge")
-    if not str(value.get("turn")).isdecimal() or not int(value["turn"]):
+    turn = str(value.get("turn")).removesuffix(".0")
+    if not turn.isdecimal() or not int(turn):
         raise DialogueError(f"turn: expected a number from 1, got {value.get('turn')!r}")
-    prediction = {**value, "id": str(value["id"]), "turn": int(value["turn"])}
+    prediction = {**value, "id": str(value["id"]), "turn": int(turn)}
     prediction |= _message_fields(value, "", ("content", "knowledge"))
     if value.get("expected") is None:
         prediction.pop("expected", None)

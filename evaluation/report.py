@@ -1,13 +1,16 @@
 """One evaluation, from a model and a split to a report."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
+from transformers import Pipeline
 
+from ..corpora.glove import read_glove
 from ..corpora.loading import Splits
 from ..corpora.locating import Data
 from ..inputs_kgd import require_positive
@@ -15,7 +18,7 @@ from ..modeling_genks import PassageRanker
 from .baselines import load_system
 from .predictions import Mode, Prediction, System, episodes, predict
 from .records import PredictionsFile
-from .scoring import accuracy_by_turn, reply_measures, score, selection_measures
+from .scoring import F1, accuracy_by_turn, reply_measures, score, selection_measures
 
 
 def evaluate(
@@ -40,12 +43,14 @@ def evaluate(
     require_positive(limit=limit, batch_size=batch_size)
     if knowledge == "gold" and not reply:
         raise ValueError("With gold knowledge and no replies, there is nothing to score.")
-    if glove and not Path(glove).is_file():
-        raise FileNotFoundError(f"{glove}: no such GloVe file.")
+    if glove:
+        read_glove(Path(glove), ())  # So that a bad file fails before the model runs, not after.
     splits = Splits(data)
     split = splits.resolve(split, "test")
     rows = splits[split] if limit is None else splits[split].shuffle(seed)
     sizes = [len(episode.scored) for episode in episodes(rows, mode, limit)]
+    if not sizes and knowledge == "gold":
+        raise ValueError(f"{splits.name} has no turn to score: gold knowledge needs labels, or pools to pseudo-label.")
     if not sizes:
         raise ValueError(
             f"{splits.name} has no turn to score: none has a pool. Score replies alone with `--knowledge gold`, or "
@@ -55,6 +60,8 @@ def evaluate(
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
         system = load_system(name, seed=seed, ranker=ranker, device=device)
+    elif ranker or device:
+        raise ValueError("ranker and device apply to a model given by name. Give them to kgd.load instead.")
     else:
         name, system = getattr(getattr(model, "model", None), "name_or_path", "") or type(model).__name__, model
     others = {baseline: load_system(baseline, seed=seed, device=device) for baseline in baselines}
@@ -77,7 +84,14 @@ def evaluate(
 def _scores(turns: Sequence[Prediction], mode: Mode, glove: str | os.PathLike[str] | None) -> dict[str, Any]:
     selects = mode.knowledge == "predicted"
     measures = [*(selection_measures(turns) if selects else ()), *reply_measures(glove)]
-    return {"accuracy": None, "f1": None, **score(turns, measures), **(accuracy_by_turn(turns) if selects else {})}
+    return {
+        "pseudo_labelled_turns": sum(turn["expected"]["pseudo_label"] for turn in turns),
+        "turns_with_reference": sum(map(F1.applies, turns)),
+        "accuracy": None,
+        "f1": None,
+        **score(turns, measures),
+        **(accuracy_by_turn(turns) if selects else {}),
+    }
 
 
 def _digest(parts: Iterable[bytes]) -> str:
@@ -88,11 +102,18 @@ def _digest(parts: Iterable[bytes]) -> str:
 
 
 def _model_digest(system: Any) -> str:
-    """Tells a retrained model from the one that began a predictions file, by a sample of each of its tensors."""
+    """Tells a changed system from the one that began a predictions file: by its settings, and a sample of weights."""
     model = getattr(system, "model", None)
     rankers = [getattr(model, "ranker", None), getattr(system, "scores", None)]
     modules = [model, *(ranker.model for ranker in rankers if isinstance(ranker, PassageRanker))]
     tensors = [tensor.detach().flatten() for module in modules if module for tensor in module.parameters()]
     samples = [tensor[:: 1 + len(tensor) // 1024].float().cpu().numpy().tobytes() for tensor in tensors]
-    settings = system.processor.to_dict() if hasattr(system, "processor") else {}
-    return _digest([*samples, repr(sorted(item for item in settings.items() if item[0] != "auto_map")).encode()])
+    settings = []
+    if isinstance(system, Pipeline):
+        holders = [system.processor, system.model.config, getattr(model, "generation_config", None)]
+        settings = [
+            *(holder.to_dict() for holder in holders if holder),
+            system._preprocess_params,
+            system._forward_params,
+        ]
+    return _digest([*samples, json.dumps(settings, sort_keys=True, default=repr).encode()])

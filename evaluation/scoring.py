@@ -125,8 +125,10 @@ def selection_measures(predictions: Sequence[Prediction]) -> Iterator[Measure]:
 
 def reply_measures(glove: str | os.PathLike[str] | None = None) -> Iterator[Measure]:
     yield F1
-    yield Measure(
-        metrics.KnowledgeF1, lambda turn: _speaks(turn) and _gold(turn), lambda turn: (turn["content"], _gold(turn))
+    yield from _by_kind_of_label(
+        Measure(
+            metrics.KnowledgeF1, lambda turn: _speaks(turn) and _gold(turn), lambda turn: (turn["content"], _gold(turn))
+        )
     )
     yield from (CORPUS_BLEU, Measure(metrics.SentenceBleu, _has_reference, _reply_and_references), ROUGE)
     yield Measure(

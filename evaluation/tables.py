@@ -43,6 +43,12 @@ def format_report(report: Mapping[str, Any]) -> str:
     )
     if "perplexity" in report:
         heading += f"; perplexity given the {report['knowledge']} sentence"
+    if report["pseudo_labelled_turns"]:
+        heading += (
+            f"\n{report['pseudo_labelled_turns']} turns have pseudo-labels, chosen by overlap with the real reply"
+        )
+    if 0 < report["turns_with_reference"] < report["turns"]:
+        heading += f"\n{report['turns_with_reference']} turns have a real reply to compare with"
     return "\n\n".join([heading, *_tables([(report["model"], report), *report["baselines"].items()])])
 
 

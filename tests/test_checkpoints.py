@@ -56,7 +56,7 @@ def test_the_auto_classes_need_no_remote_code(checkpoint, chat, sample):
     model, processor = AutoModel.from_pretrained(checkpoint), AutoProcessor.from_pretrained(checkpoint)
     assert type(model) in (kgd.GenKSModel, kgd.DiffKSModel)
     question = {**sample[0], "messages": sample[0]["messages"][:3]}
-    inputs = processor([question], ranker=getattr(model, "ranker", None))
+    inputs = processor([question], ranker=model.ranker)
     outputs = model.generate(**inputs, max_new_tokens=6, return_dict_in_generate=True)
     assert processor.decode(outputs, inputs) == [chat(question)]
 

@@ -168,6 +168,8 @@ def test_holl_e(tmp_path):
     assert [message["references"] for message in replies(multiple)] == [[], [reference], [], []]
     assert sum("Skipped test_data.json, dialogue 1" in note for note in notes) == 1
 
+    with pytest.raises(ValueError, match="has no 'documents'"):
+        prepare("holl-e", source=write(tmp_path / "other" / "dev_data.json", [{}]), output=tmp_path / "out")
     with pytest.raises(ValueError, match="Use the main_data folder"):
         prepare("holl-e", source=source / "raw_data", output=tmp_path / "out")
 
@@ -277,24 +279,49 @@ def test_a_broken_source_is_named_and_earlier_output_is_kept(command, wow_folder
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
 
 
-def test_mined_pools_hold_the_gold_anywhere_among_bm25s_negatives(write_jsonl, tmp_path):
+def test_neither_place_nor_bm25_score_gives_a_mined_pools_gold_away(write_jsonl, tmp_path):
     def dialogue(number):
-        topic = ["tea", "bees"][number % 2]
-        knowledge = [f"Fact {number} of {topic}."] if number % 10 else []
-        return {
-            "messages": [
-                {"role": "user", "content": topic},
-                {"role": "assistant", "content": "So.", "knowledge": knowledge},
-            ]
-        }
+        """Half of the golds match the question that the next dialogue asks, and so not their own."""
+        labels = [[{"title": f"T{number}", "sentence": f"Fact {number} of topic{(number + number % 2) % 20}."}], []]
+        answers = [
+            {"role": "assistant", "content": "So.", "knowledge": label} for label in [*labels, [f"Later {number}."]]
+        ]
+        return {"messages": [{"role": "user", "content": f"topic{number % 20 // 2 * 2}"}, *answers]}
 
-    splits, _ = converted(write_jsonl(map(dialogue, range(400))), None, tmp_path / "out", mine_pools=True, negatives=3)
-    places = Counter()
-    for question, answer in (row["messages"] for row in splits["train"]):
-        assert len(set(pool(answer))) == 4
-        assert all(question["content"] in sentence for sentence in pool(answer))
-        places.update(pool(answer).index(entry["sentence"]) for entry in answer["knowledge"])
-    assert all(65 < places[place] < 115 for place in range(4))
+    splits, _ = converted(write_jsonl(map(dialogue, range(400))), None, tmp_path / "out", mine_pools=True, negatives=7)
+    places, worst_match_odds = Counter(), 0
+    for number, (question, answer, without, _) in enumerate(row["messages"] for row in splits["train"]):
+        gold = answer["knowledge"][0]["sentence"]
+        assert len(set(pool(answer))) == len(set(pool(without))) == 8
+        assert f"Later {number}." not in pool(answer) + pool(without)
+        unmatched = [sentence for sentence in pool(answer) if f"{question['content']}." not in sentence]
+        assert len(unmatched) <= 4
+        worst_match_odds += (gold in unmatched) / max(1, len(unmatched)) / 400
+        places[pool(answer).index(gold)] += 1
+    assert all(30 < places[place] < 70 for place in range(8))
+    assert worst_match_odds < 0.16
+
+
+def test_an_unprepared_folder_does_not_hide_a_corpus_name(wow_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    prepare("wow", source=wow_folder.rename("wow"))
+    assert len(load_dialogues("wow")["train"]) == 2
+
+
+def test_prepare_says_which_earlier_splits_it_kept_or_replaced(wow_folder, write_jsonl, sample, tmp_path):
+    for name in ("train_logs.jsonl", "dev_seen.jsonl"):
+        prepare(write_jsonl(sample, name), output=tmp_path / "out")
+    assert prepare("wow", source=wow_folder, output=tmp_path / "out")["notes"][-2:] == [
+        "Replaced an earlier run's train.jsonl.",
+        "Kept an earlier run's validation_seen.jsonl.",
+    ]
+
+
+def test_datasets_saved_to_disk_are_accepted(sample, tmp_path):
+    rows = datasets.Dataset.from_list(sample)
+    rows.save_to_disk(tmp_path / "one")
+    datasets.DatasetDict(test=rows).save_to_disk(tmp_path / "splits")
+    assert evaluate("first", tmp_path / "one")["turns"] == evaluate("first", tmp_path / "splits")["turns"] == 41
 
 
 def test_a_hub_dataset_is_accepted_like_a_file(monkeypatch, sample):

@@ -224,3 +224,9 @@ def test_impossible_settings_are_refused(settings, cause):
 def test_other_decoding_methods_are_refused_by_name(diffks_folder, sample):
     with pytest.raises(ValueError, match="num_beams"):
         kgd.load(diffks_folder)(sample[0], num_beams=3)
+
+
+def test_the_config_sets_the_default_reply_length(new_diffks):
+    model, processor = new_diffks(max_reply_tokens=70)
+    model.decoder.vocabulary.bias.data[model.config.eos_token_id] = -100
+    assert model.generate(**processor(TURNS[0])).shape == (1, 71)

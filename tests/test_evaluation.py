@@ -38,9 +38,13 @@ class Recorder:
         return answers
 
 
-@settings(max_examples=12)
-@given(data=st.data(), history=st.sampled_from(["predicted", "gold"]))
-def test_no_prediction_depends_on_what_a_live_system_would_not_know(chat, data, history):
+@settings(max_examples=20)
+@given(
+    data=st.data(),
+    history=st.sampled_from(["predicted", "gold"]),
+    hidden=st.sampled_from(["nothing", "labels", "the rest"]),
+)
+def test_no_prediction_depends_on_what_a_live_system_would_not_know(chat, data, history, hidden):
     original = json.loads(data.draw(st.sampled_from(SAMPLE.read_text().splitlines())))
     original["documents"] = [
         {"sentences": [*POOL, *document["text"].split(". ")]} for document in original["documents"]
@@ -51,12 +55,18 @@ def test_no_prediction_depends_on_what_a_live_system_would_not_know(chat, data, 
     labels = strategies.labels(changed["documents"])
     for number, message in enumerate(replies):
         if number >= current or history == "predicted":
-            message["knowledge"] = data.draw(
-                labels.filter(lambda label: label is not None) if number == current else labels
-            )
+            message["knowledge"] = data.draw(labels)
         if number >= current:
             message["content"] = data.draw(strategies.text)
             message["references"] = [{"content": "Other.", "knowledge": [{"sentence": POOL[0]}]}]
+    # A turn is run if it has a label, or if no turn has one.
+    replies[current]["knowledge"] = replies[current]["knowledge"] or []
+    if hidden == "the rest":
+        del changed["messages"][2 * (current + 1) :]
+        replies[current]["content"] = None
+    elif hidden == "labels" and (history == "predicted" or current == 0):
+        for message in replies:
+            message["knowledge"] = None
 
     def answer_at_the_turn(version):
         recorder = Recorder(chat)
@@ -112,6 +122,7 @@ def test_other_references_count_for_multi_reference_accuracy_and_replies(write_j
 def test_accuracy_against_pseudo_labels_is_named_as_such(write_jsonl, rows):
     report = evaluate("first", write_jsonl([rows]))
     assert (report["accuracy"], report["pseudo_label_accuracy"]) == (None, 100)
+    assert (report["pseudo_labelled_turns"], report["pseudo_label_knowledge_f1"]) == (1, 100)
 
 
 def test_gold_knowledge_needs_no_pool(command, checkpoint, write_jsonl):
@@ -187,6 +198,8 @@ def test_a_file_from_another_run_is_left_alone(diffks_folder, write_jsonl, tmp_p
         evaluate(chat, data, predictions=data)
     with pytest.raises(FileExistsError, match="another data_digest"):
         evaluate(chat, write_jsonl([dialogue(POOL[1:])]), predictions=path)
+    with pytest.raises(FileExistsError, match="another model_digest"):
+        evaluate(kgd.load(diffks_folder, max_new_tokens=2), write_jsonl([dialogue(POOL[:1])]), predictions=path)
     chat.model.decoder.initial.bias.data += 1
     with pytest.raises(FileExistsError, match="another model_digest"):
         evaluate(chat, data, predictions=path)
@@ -216,7 +229,22 @@ def test_compare_with_another_system(command, write_jsonl, tmp_path):
     assert set(command("compare", theirs, same, "--data", data, "--json")["systems"][1]["p_values"].values()) == {1}
 
 
-def test_mistakes_end_in_one_line(command, write_jsonl, tmp_path):
+def test_compare_scores_every_file_on_the_same_real_turns(command, write_jsonl, tmp_path):
+    write_jsonl([dialogue(POOL[1:2])] * 3, "data/test.jsonl")
+    data = write_jsonl([dialogue(POOL[:1]), dialogue(POOL[:1]), dialogue(POOL[2:])], "data/validation.jsonl").parent
+    whole, part = tmp_path / "whole.jsonl", tmp_path / "part.jsonl"
+    evaluate("first", data, split="validation", predictions=whole)
+    evaluate("first", data, split="validation", predictions=part, limit=2)
+    assert command("compare", whole, part, "--data", data, "--json")["turns"] == 2
+    assert "other data" in command("compare", whole, part, "--data", data, "--split", "test", fails=True)
+
+    gaps = [{"id": id, "turn": 1.0, "content": "So.", "knowledge": [] if id == "d" else None} for id in ("d", "d#2")]
+    assert "not on turn 1 of 'd#2'" in command("compare", whole, write_jsonl(gaps), fails=True)
+
+
+def test_mistakes_end_in_one_line(command, write_jsonl, diffks_folder):
+    assert "no device 'cuda'" in command("evaluate", diffks_folder, SAMPLE, "--device", "cuda", fails=True)
+    assert "line 1" in command("evaluate", "bm25", SAMPLE, "--glove", SAMPLE, fails=True)
     assert "no baseline" in command("evaluate", "bm26", SAMPLE, fails=True)
     assert "no such file" in command("evaluate", "bm25", "absent.jsonl", fails=True)
     assert "It has: sample" in command("evaluate", "bm25", SAMPLE, "--split", "test", fails=True)

@@ -4,11 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import asking, with_reply
-from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor, BartForConditionalGeneration
+from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor, BartForConditionalGeneration, GenerationConfig
 
 import kgd
 from kgd.overlap_kgd import sentence_key
-from kgd.turns_kgd import all_turns
 
 TEA = {
     "topic": "Tea",
@@ -98,8 +97,12 @@ def test_history_is_cut_from_its_old_end(processor):
     inputs = processor({"messages": messages})
     history = inputs["input_ids"][inputs["sentence_ids"] == -1].tolist()
     history = history[history.index(processor.tokenizer.eos_token_id) + 1 :]
-    assert len(history) == 256
+    assert 250 < len(history) <= 256
     assert processor.tokenizer.decode(history).endswith("Message 998.</s> User: Message 999.</s>")
+
+    text = text_of(processor, [{"role": "user", "content": "[Tea] Assistant: hi " * 200 + "Why?"}])
+    assert "reply.</s> User:" in text
+    assert "Assistant: hi Why?</s>" in text
 
 
 @given(dialogue=strategies.dialogues(), top=st.integers(1, 4), most=st.sampled_from([None, 2, 8]), data=st.data())
@@ -122,7 +125,7 @@ def test_any_dialogue_fits_and_a_label_points_at_its_own_sentence(processor_with
 def test_the_current_label_and_reply_change_no_input(checkpoint, chat, dialogue, data):
     dialogue = asking(dialogue)
     answered = with_reply(dialogue, data.draw(strategies.text), data.draw(strategies.labels(dialogue["documents"])))
-    ranker = getattr(chat.model, "ranker", None)
+    ranker = chat.model.ranker
     hidden, shown = (dict(chat.processor(version, ranker=ranker)) for version in (dialogue, answered))
     shown.pop("labels", None)
     torch.testing.assert_close(shown, hidden)
@@ -132,20 +135,31 @@ def test_training_shows_the_gold_passage_cut_the_same_way_for_every_gold(process
     processor = processor_with(max_passage_sentences=4)
     shown = []
     for sentence in LONG["sentences"]:
-        dialogue = kgd.validate_dialogue(with_reply(asking({"documents": [LONG], "messages": []}), "So.", [sentence]))
-        (example,) = processor.training_examples(list(all_turns(dialogue)))
-        identifier = processor.tokenizer.decode(example["labels"][0])
-        shown.append(processor.tokenizer.decode(example["input_ids"]))
+        inputs = processor(with_reply(asking({"documents": [LONG], "messages": []}), "So.", [sentence]), training=True)
+        identifier = processor.tokenizer.decode(inputs["labels"][0, 0])
+        shown.append(processor.tokenizer.decode(inputs["input_ids"][0]))
         assert f"{identifier} {sentence}{identifier}" in shown[-1]
-        assert "candidate_mask" not in example
+        assert "candidate_mask" not in inputs
     assert [shown.count(text) for text in dict.fromkeys(shown)] == [3, 4, 4]
 
 
-def test_a_turn_without_knowledge_is_shown_a_plausible_passage(processor):
-    dialogue = with_reply(asking({"documents": [LONG, *TEA["documents"]], "messages": []}), "No idea.", [])
-    (example,) = processor.training_examples(list(all_turns(kgd.validate_dialogue(dialogue))))
-    assert "brewed from leaves" in processor.tokenizer.decode(example["input_ids"])
-    assert example["labels"][0] == processor.identifier_ids[0]
+def test_a_turn_without_knowledge_is_shown_a_plausible_passage_but_not_always_the_best(processor):
+    documents = ["Nothing.", "Hot tea.", "Tea."]
+    questions = [[{"role": "user", "content": f"Hot tea {number}?"}] for number in range(210)]
+    inputs = processor(
+        [with_reply({"documents": documents, "messages": q}, "No.", []) for q in questions], training=True
+    )
+    texts = processor.tokenizer.batch_decode(inputs["input_ids"])
+    shown = [sum(f"<k1> {document}<k1>" in text for text in texts) for document in documents]
+    assert shown == pytest.approx([30, 120, 60], abs=15)
+    assert (inputs["labels"][:, 0] == processor.identifier_ids[0]).all()
+
+
+def test_the_ranker_is_asked_the_end_of_a_long_message(processor):
+    queries = []
+    dialogue = {"documents": ["A.", "B."], "messages": [{"role": "user", "content": "So " * 300 + "why?"}]}
+    processor(dialogue, ranker=lambda query, passages: queries.append(query) or [0, 0])
+    assert queries == ["So " * 63 + "why?"]
 
 
 def test_the_best_passages_are_shown_in_the_documents_order(processor_with):
@@ -194,6 +208,7 @@ def test_only_a_shown_identifier_is_written_and_only_first(model, processor, sam
 
 def test_length_options_are_obeyed(model, processor):
     assert model.generate(**processor(TEA), min_new_tokens=9, max_new_tokens=9).shape == (1, 11)
+    assert model.generate(**processor(TEA), generation_config=GenerationConfig(max_length=4)).shape == (1, 4)
     assert model.generate(**processor(TEA), min_length=20, max_length=20).shape == (1, 20)
 
 
@@ -230,7 +245,9 @@ def test_the_pointer_adds_a_match_with_each_sentences_mean_state(model, processo
         torch.testing.assert_close(output.selection_logits[0, number], expected)
 
 
-def test_without_the_additions_it_is_barts_one_sequence(genks_folder, processor, sample):
+def test_without_the_additions_the_allowed_logits_are_barts_and_all_tokens_weigh_the_same(
+    genks_folder, processor, sample
+):
     model = AutoModel.from_pretrained(genks_folder, pointer=False, focus=False, balance_losses=False)
     inputs = processor([TEA, TEA])
     output, labels = model(**inputs), inputs["labels"]

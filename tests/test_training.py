@@ -97,6 +97,34 @@ def test_a_finished_model_is_not_overwritten_silently(train):
     assert (train("diffks", "--max_steps 2 --overwrite_output_dir") / "model.safetensors").read_bytes() != before
 
 
+def test_a_run_that_overwrites_a_model_can_be_resumed(train, capsys):
+    train("diffks", "--max_steps 1")
+    flags = "--max_steps 4 --save_steps 2 --overwrite_output_dir"
+    output = train("diffks", flags)
+    shutil.rmtree(output / "checkpoint-4")
+    (output / "trainer_state.json").unlink()
+    train("diffks", flags)
+    assert f"Resuming from {output / 'checkpoint-2'}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "flags", ["--save_steps 2", "--eval_strategy steps --eval_steps 2", "--save_strategy steps --save_steps 2"]
+)
+def test_saving_and_validating_follow_each_other(train, flags):
+    output = train("ranker", f"--max_steps 3 --save_total_limit 9 {flags}")
+    assert (output / "checkpoint-2").is_dir()
+    assert 2 in [entry["step"] for entry in state(output)["log_history"] if "eval_loss" in entry]
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker", "diffks"])
+def test_long_stretches_of_unusable_or_one_turn_dialogues(train, write_jsonl, sample, script, capsys):
+    unusable = {"messages": [{"role": "assistant", "content": "Hi.", "knowledge": ["In no pool."]}]}
+    one_turn = {**sample[0], "messages": sample[0]["messages"][:2]}
+    data = write_jsonl([unusable] * 511 + [one_turn, sample[1]] + [unusable] * 256)
+    train(script, "--max_steps 1 --eval_strategy no --train_sampling_strategy group_by_length", data=data)
+    assert "4 training turns; 767 skipped" in capsys.readouterr().err
+
+
 def test_diffks_keeps_the_checkpoint_with_the_best_validation_bleu(train, seen):
     output = train("diffks", "--max_steps 12 --eval_steps 3 --learning_rate 0.1", data=seen)
     bleu = {entry["step"]: entry["eval_corpus_bleu4"] for entry in state(output)["log_history"] if "eval_f1" in entry}
@@ -118,11 +146,15 @@ def test_the_vocabulary_is_the_training_splits_and_glove_fills_it(train, write_j
 
 def test_a_genks_checkpoint_keeps_its_settings_when_trained_further(train, genks_folder):
     first = train(
-        "genks", "--max_steps 1 --no_hyperlinks --no_focus --model_name_or_path", genks_folder, output="first"
+        "genks",
+        "--max_steps 1 --no_hyperlinks --no_focus --no_pointer --model_name_or_path",
+        genks_folder,
+        output="first",
     )
-    chat = kgd.load(train("genks", "--max_steps 1 --focus --model_name_or_path", first))
+    chat = kgd.load(train("genks", "--max_steps 1 --focus --pointer --model_name_or_path", first))
     assert (chat.processor.max_passage_sentences, chat.processor.hyperlinks) == (3, False)
     assert chat.model.config.focus
+    assert 0 < chat.model.pointer.weight.abs().max() < 1e-3
     assert chat.model.ranker is not None
 
 
@@ -159,5 +191,5 @@ def test_a_script_without_data_runs_a_demonstration(tiny_bart, tmp_path):
     done = subprocess.run([*launch, "--model_name_or_path", tiny_bart], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "only a demonstration" in done.stderr
-    assert "accelerate launch examples/run_genks.py --dataset_name" in done.stderr
+    assert "accelerate launch --cpu examples/run_genks.py --dataset_name" in done.stderr
     assert isinstance(AutoModel.from_pretrained(tmp_path / "runs" / "demo-genks"), kgd.GenKSModel)

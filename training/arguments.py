@@ -15,10 +15,7 @@ RECIPES = Path(__file__).with_name("recipes")
 SAMPLE = Path(__file__).with_name("sample.jsonl")
 
 _DEFAULTS = {
-    "eval_strategy": "epoch",
-    "save_strategy": "epoch",
     "save_total_limit": 2,
-    "load_best_model_at_end": True,
     "logging_steps": 20,
     "remove_unused_columns": False,
     "label_names": ["labels"],
@@ -72,17 +69,28 @@ def parse(
         parser.error("--output_dir is required")
     if given.learning_rate is None:
         parser.set_defaults(learning_rate=4e-4 if given.lora_rank else 2e-5)
-    if given.eval_strategy == "no" or given.save_strategy == "no":
-        parser.set_defaults(load_best_model_at_end=False, metric_for_best_model=None)
-    elif given.eval_steps and given.eval_strategy == given.save_strategy == "epoch":
-        save_steps = settings.get("save_steps", given.eval_steps)
-        parser.set_defaults(eval_strategy="steps", save_strategy="steps", save_steps=save_steps)
+    parser.set_defaults(**_schedule(settings))
     arguments, training = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
     if training.push_to_hub:
         parser.error("--push_to_hub is not supported: train, then upload output_dir without its checkpoint-* folders")
+    if training.label_smoothing_factor:
+        parser.error("--label_smoothing_factor is not supported: these models compute their own losses")
     training.dataloader_pin_memory &= training.device.type == "cuda"
     volatile = {"hub_token", "output_dir", "overwrite_output_dir", "resume_from_checkpoint"}
     return arguments, training, json.loads(json.dumps({name: settings[name] for name in settings.keys() - volatile}))
+
+
+def _schedule(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """To keep the best checkpoint, validating and saving must coincide: each follows what is set for the other."""
+    steps = settings.get("eval_steps") or settings.get("save_steps")
+    chosen = {settings.get("eval_strategy"), settings.get("save_strategy")}
+    strategy = "steps" if "steps" in chosen or (steps and "epoch" not in chosen) else "epoch"
+    schedule: dict[str, Any] = {"eval_strategy": strategy, "save_strategy": strategy, "load_best_model_at_end": True}
+    if strategy == "steps":
+        schedule |= dict.fromkeys(["eval_steps", "save_steps"], steps or 500)
+    if "no" in chosen:
+        schedule |= {"load_best_model_at_end": False, "metric_for_best_model": None}
+    return {name: value for name, value in schedule.items() if name not in settings}
 
 
 def _read_recipe(name: str, known: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset
+from datasets import Dataset, Features, List, Value
 from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase, Trainer
 
@@ -34,6 +34,12 @@ _DEFAULTS = {
     "prediction_loss_only": True,
 }
 _DEMONSTRATION = {"output_dir": "runs/demo-diffks", "per_device_train_batch_size": 2, "save_total_limit": 1}
+_FEATURES = Features(
+    {
+        **dict.fromkeys(["sentences", "contexts", "candidates", "previous", "labels"], List(List(Value("int32")))),
+        **dict.fromkeys(["turns", "length"], Value("int32")),
+    }
+)
 _DIALOGUE_WORD_WEIGHT = 10
 _MODEL_SETTINGS = (
     "encoder_size",
@@ -45,6 +51,7 @@ _MODEL_SETTINGS = (
     "history_turns",
     "history_weights",
     "selection_loss_weight",
+    "max_reply_tokens",
 )
 _PROCESSOR_SETTINGS = ("history_turns", "max_context_tokens", "max_sentence_tokens", "max_reply_tokens")
 
@@ -75,7 +82,7 @@ def train_diffks(argv: Sequence[str] | None = None) -> Path:
     tokenizer = build_tokenizer(run.train_dialogues, arguments.vocab_size)
     processor = DiffKSProcessor(tokenizer, **{name: getattr(arguments, name) for name in _PROCESSOR_SETTINGS})
     model = _new_model(config, tokenizer, arguments, run.say)
-    train, validation = run.examples(processor.training_examples, Run.NO_TARGET)
+    train, validation = run.examples(processor.training_examples, _FEATURES, Run.NO_TARGET)
 
     def save(trained: DiffKSModel, output: Path) -> None:
         processor.save_pretrained(output)
@@ -114,11 +121,11 @@ def _new_model(
 ) -> DiffKSModel:
     ids = tokenizer.get_vocab()
     vectors, size = read_glove(Path(arguments.glove), ids) if arguments.glove else ({}, config.embedding_size)
-    if vectors and arguments.embedding_size not in (None, size):
+    if arguments.glove and arguments.embedding_size not in (None, size):
         raise ValueError(f"--embedding_size is {arguments.embedding_size}, and {arguments.glove} has {size}.")
     config.update({"vocab_size": len(ids), "embedding_size": arguments.embedding_size or size})
     model = DiffKSModel(config)
-    if vectors:
+    if arguments.glove:
         with torch.no_grad():
             for word, vector in vectors.items():
                 model.embeddings.weight[ids[word]] = torch.from_numpy(vector)

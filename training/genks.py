@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from datasets import Features, List, Value
 from peft import PeftModel
 from torch import Tensor
 from transformers import AutoConfig, EvalPrediction, Trainer
 
 from ..configuration_kgd import GenKSConfig
-from ..modeling_genks import GenKSModel, PassageRanker
+from ..modeling_genks import GenKSModel, PassageRanker, Pointer
 from ..processing_kgd import GenKSProcessor
 from .arguments import BackboneArguments, option, parse
 from .run import Run, dropout_settings, with_lora
@@ -26,6 +27,9 @@ _DEMONSTRATION = {
     "num_train_epochs": 3,
     "save_total_limit": 1,
 }
+_FEATURES = Features(
+    {**dict.fromkeys(["input_ids", "sentence_ids", "labels"], List(Value("int32"))), "length": Value("int32")}
+)
 _MODEL_SETTINGS = ("pointer", "focus", "balance_losses")
 _PROCESSOR_SETTINGS = (
     "task",
@@ -64,7 +68,7 @@ def train_genks(argv: Sequence[str] | None = None) -> Path:
     arguments, training, settings = parse(GenKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
     run = Run("run_genks.py", arguments, training, settings)
     model, processor = _load(arguments, settings)
-    train, validation = run.examples(processor.training_examples, Run.NO_TARGET)
+    train, validation = run.examples(processor.training_examples, _FEATURES, Run.NO_TARGET)
 
     def selection_accuracy(results: EvalPrediction) -> dict[str, float]:
         right = results.predictions + processor.identifier_ids.start == results.label_ids[:, 0]
@@ -116,7 +120,10 @@ def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel,
     for_model |= dropout_settings(config, arguments.dropout)
     if is_genks:
         processor = GenKSProcessor.from_pretrained(name, **for_processor)
+        wants_pointer = for_model.pop("pointer", config.pointer)
         model = GenKSModel.from_pretrained(name, **for_model)
+        if wants_pointer != config.pointer:
+            model.config.pointer, model.pointer = wants_pointer, Pointer(config.d_model) if wants_pointer else None
     else:
         processor = GenKSProcessor.from_backbone(name, **for_processor)
         model = GenKSModel.from_backbone(name, processor.identifier_ids, **for_model)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from datasets import Features, List, Value
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, EvalPrediction, Trainer
 
@@ -26,6 +27,14 @@ _DEFAULTS = {
     "train_sampling_strategy": "group_by_length",
     "metric_for_best_model": "recall@1",
 }
+_FEATURES = Features(
+    {
+        "query": Value("string"),
+        "passages": List(Value("string")),
+        "labels": List(Value("int8")),
+        "length": Value("int32"),
+    }
+)
 _DEMONSTRATION = {"output_dir": "runs/demo-ranker", "lora_rank": 16, "dropout": 0.0, "num_train_epochs": 1}
 
 
@@ -42,6 +51,7 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
     run = Run("run_ranker.py", arguments, training, settings)
     train, validation = run.examples(
         partial(_examples, max_sentences=arguments.max_passage_sentences or None),
+        _FEATURES,
         "they have no gold sentence in their pool, or no other passage to contrast it with",
     )
     name = arguments.model_name_or_path

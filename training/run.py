@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset
+from datasets import Dataset, Features
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import PreTrainedModel, Trainer, TrainingArguments, set_seed
 
@@ -19,7 +19,11 @@ from ..turns_kgd import Turn, all_turns
 from .arguments import SAMPLE, RunArguments
 
 _SETTINGS_FILE = "training_settings.json"
+_LAST_FILE = "trainer_state.json"
+"""Written last, both in a checkpoint and in the output folder."""
 _VALIDATION_SHARE = 0.1
+
+Encoder = Callable[[Sequence[Turn]], list[dict[str, Any]]]
 
 
 class Run:
@@ -34,8 +38,9 @@ class Run:
         self._script = script
         self._settings = settings
         self._is_demonstration = arguments.dataset_name is None
-        self._starts_again = arguments.overwrite_output_dir or (self._is_demonstration and self._holds_this_run())
-        self._resume_from = training.resume_from_checkpoint or (None if self._starts_again else self._interrupted())
+        self._resume_from = training.resume_from_checkpoint or self._interrupted()
+        if not (self._resume_from or arguments.overwrite_output_dir or (self._is_demonstration and self._is_ours())):
+            self._require_unused_output()
         if self._is_demonstration:
             self.say("No --dataset_name: this is only a demonstration, on a few bundled, model-written dialogues.")
         if training.device.type == "cpu" and training.world_size == torch.get_num_threads() == 1:
@@ -43,20 +48,22 @@ class Run:
         with training.main_process_first():
             train, validation = self._read(Splits(arguments.dataset_name or SAMPLE))
         self.train_dialogues = self._sample(train, arguments.max_train_dialogues)
-        self.eval_dialogues = self._sample(validation, arguments.max_eval_dialogues)
+        self.eval_dialogues = validation and self._sample(validation, arguments.max_eval_dialogues)
 
     def say(self, text: str) -> None:
         if self.training.should_log:
             print(text, file=sys.stderr)
 
-    def _read(self, splits: Splits) -> tuple[Dataset, Dataset]:
+    def _read(self, splits: Splits) -> tuple[Dataset, Dataset | None]:
         name = splits.resolve(None, "train")
         train = splits[name]
         if name != "validation" and "validation" in splits:
             return train, splits["validation"]
+        if self.training.eval_strategy == "no":
+            return train, None
         if len(train) < 2:
             raise ValueError(f"{splits.name} holds one dialogue. Training needs two or more, to validate on one.")
-        parts = train.train_test_split(test_size=_VALIDATION_SHARE, seed=self.training.seed)
+        parts = train.train_test_split(_VALIDATION_SHARE, shuffle=not self._is_demonstration, seed=self.training.seed)
         self.say(f"No validation split: holding out {len(parts['test'])} of {len(train)} training dialogues.")
         return parts["train"], parts["test"]
 
@@ -67,28 +74,34 @@ class Run:
         found = [path for path in self.output.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
-    def _holds_this_run(self) -> bool:
+    def _is_ours(self) -> bool:
         record = self.output / _SETTINGS_FILE
         return record.is_file() and json.loads(record.read_text(encoding="utf-8")) == self._settings
 
     def _interrupted(self) -> Path | None:
-        """The last whole checkpoint of this same run. `Trainer` writes `trainer_state.json` last."""
+        """The last whole checkpoint, if the folder holds this same run, unfinished."""
+        whole = [path for path in self._checkpoints() if (path / _LAST_FILE).is_file()]
+        return whole[-1] if whole and self._is_ours() and not (self.output / _LAST_FILE).exists() else None
+
+    def _require_unused_output(self) -> None:
         advice = "Choose another --output_dir, or pass --overwrite_output_dir"
         if (self.output / "config.json").exists():
             raise FileExistsError(f"{self.output} already holds a model. {advice}.")
-        whole = [path for path in self._checkpoints() if (path / "trainer_state.json").is_file()]
-        if whole and not self._holds_this_run():
+        if self._checkpoints() and not self._is_ours():
             raise FileExistsError(f"{self.output} holds a run with other flags. {advice} or --resume_from_checkpoint.")
-        return whole[-1] if whole else None
 
-    def examples(self, encode: Callable[[Sequence[Turn]], list[dict[str, Any]]], skipped: str) -> list[Dataset]:
+    def examples(self, encode: Encoder, features: Features, skipped: str) -> list[Any]:
         """The training and validation examples. `encode` takes one dialogue's turns; `skipped` says why some go."""
-        encoded = []
+        encoded: list[Dataset | None] = []
         for name, dialogues in [("training", self.train_dialogues), ("validation", self.eval_dialogues)]:
+            if dialogues is None:
+                encoded.append(None)
+                continue
             with self.training.main_process_first():
                 examples = dialogues.map(
                     _encode_dialogues,
-                    fn_kwargs={"encode": encode},
+                    fn_kwargs={"encode": encode, "columns": list(features)},
+                    features=features,
                     batched=True,
                     batch_size=256,
                     remove_columns=dialogues.column_names,
@@ -117,14 +130,16 @@ class Run:
             trainer.save_state()
         self.say(f"Saved to {self.output}.")
         if self._is_demonstration:
+            cpu = " --cpu" if self.training.device.type == "cpu" else ""
             self.say(
                 "That was only a demonstration. For a real run:\n"
-                f"  accelerate launch examples/{self._script} --dataset_name DATA --output_dir OUT"
+                f"  accelerate launch{cpu} examples/{self._script} --dataset_name DATA --output_dir OUT"
             )
         return self.output
 
     def _claim_output(self) -> None:
-        if self._starts_again and not self._resume_from:
+        (self.output / _LAST_FILE).unlink(missing_ok=True)
+        if not self._resume_from:
             for checkpoint in self._checkpoints():
                 shutil.rmtree(checkpoint)
         self.output.mkdir(parents=True, exist_ok=True)
@@ -133,12 +148,10 @@ class Run:
         )
 
 
-def _encode_dialogues(
-    batch: Mapping[str, list[Any]], encode: Callable[[Sequence[Turn]], list[dict[str, Any]]]
-) -> dict[str, list[Any]]:
+def _encode_dialogues(batch: Mapping[str, list[Any]], encode: Encoder, columns: list[str]) -> dict[str, list[Any]]:
     rows = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
     examples = [example for row in rows for example in encode(list(all_turns(validate_dialogue(row))))]
-    return {name: [example[name] for example in examples] for name in examples[0]} if examples else {}
+    return {name: [example[name] for example in examples] for name in columns}
 
 
 def dropout_settings(config: Any, rate: float | None) -> dict[str, float]:

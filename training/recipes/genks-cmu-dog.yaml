@@ -1,4 +1,4 @@
-# GenKS as published. The paper's text gives no number of epochs: the best by validation loss is kept.
+# The GenKS paper's model, with the optimiser settings of its authors' code. The number of epochs is our choice.
 dataset_name: cmu-dog
 model_name_or_path: facebook/bart-large
 pointer: false

@@ -1,4 +1,4 @@
-# GenKS's passage ranker as published. The negatives, batch size and epochs are our choice.
+# The GenKS paper's ranker, with the rate, warm-up and history of its authors' code. The rest is our choice.
 dataset_name: cmu-dog
 model_name_or_path: distilbert/distilbert-base-uncased
 max_passage_sentences: 0
