@@ -8,10 +8,11 @@ import pytest
 import torch
 from conftest import ROOT
 from safetensors.torch import load_file
-from strategies import before_each_reply
+from strategies import before_each_reply, with_reply
 from transformers import AutoModel
 
 import kgd
+from kgd.evaluation import evaluate
 from kgd.training.arguments import RECIPES, SAMPLE
 from kgd.training.diffks import train_diffks
 from kgd.training.genks import train_genks
@@ -142,6 +143,21 @@ def test_the_vocabulary_is_the_training_splits_and_glove_fills_it(train, write_j
     assert "bees" not in vocabulary
     assert chat.model.embeddings.weight[vocabulary["moon"]].tolist() == [7, 8, 9]
     assert f"GloVe covers 2 of {len(vocabulary) - 4} words" in capsys.readouterr().err
+
+
+def test_matched_encoders_select_by_shared_words_before_any_training(train, write_jsonl):
+    sentences = [" ".join(f"w{row}x{column}" for column in range(8)) for row in range(10)]
+    rows = [
+        with_reply({"documents": sentences, "messages": [{"role": "user", "content": text[10:]}]}, "So.", [text])
+        for text in sentences
+    ]
+    flags = "--max_steps 1 --learning_rate 0 --selection disentangled --encoder_size 200"
+    plain, matched = (
+        evaluate(train("diffks", flags, *more, data=write_jsonl(rows), output=f"out{len(more)}"), write_jsonl(rows))
+        for more in ([], ["--matched_encoders"])
+    )
+    assert matched["accuracy"] >= 90
+    assert plain["accuracy"] <= 40
 
 
 def test_a_genks_checkpoint_keeps_its_settings_when_trained_further(train, genks_folder):

@@ -41,6 +41,7 @@ _FEATURES = Features(
     }
 )
 _DIALOGUE_WORD_WEIGHT = 10
+_AVERAGING_BIAS = 3.5
 _MODEL_SETTINGS = (
     "encoder_size",
     "decoder_size",
@@ -66,6 +67,7 @@ class DiffKSArguments(RunArguments):
     selection_loss_weight: float = option(1.0, "Lambda: the weight of the selection loss.")
     vocab_size: int = option(20_000, "The most words in the vocabulary, which is built from the training split.")
     glove: str | None = option(None, "A GloVe text file to initialise the embeddings from.")
+    matched_encoders: bool = option(False, "Start both encoders alike, so they match words at once. Not in the paper.")
     embedding_size: int | None = option(None, "The size of --glove's vectors, or else 300.")
     encoder_size: int = option(200, "The hidden size of each direction of the encoders.")
     decoder_size: int = option(400, "The hidden size of the decoder.")
@@ -125,6 +127,8 @@ def _new_model(
         raise ValueError(f"--embedding_size is {arguments.embedding_size}, and {arguments.glove} has {size}.")
     config.update({"vocab_size": len(ids), "embedding_size": arguments.embedding_size or size})
     model = DiffKSModel(config)
+    if arguments.matched_encoders:
+        _match_encoders(model)
     if arguments.glove:
         with torch.no_grad():
             for word, vector in vectors.items():
@@ -132,6 +136,15 @@ def _new_model(
         words = len(ids) - len(SPECIAL_TOKENS)
         say(f"GloVe covers {len(vectors)} of {words} words ({len(vectors) / words:.1%}); the rest start at random.")
     return model
+
+
+@torch.no_grad()
+def _match_encoders(model: DiffKSModel) -> None:
+    """With update gates that keep the old state, a GRU averages its words; and two equal ones then measure overlap."""
+    for *_, hidden_bias in model.knowledge_encoder.all_weights:
+        _, update_gate, _ = hidden_bias.chunk(3)
+        update_gate += _AVERAGING_BIAS
+    model.context_encoder.load_state_dict(model.knowledge_encoder.state_dict())
 
 
 class _DiffKSTrainer(Trainer):
