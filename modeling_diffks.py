@@ -27,18 +27,20 @@ _VOCABULARY_BLOCKS = 20
 
 @dataclass
 class Encoding:
-    """A BiGRU's reading of packed `rows`: each direction's `states`, and each sequence's `summary`."""
+    """A BiGRU's reading of a batch: each direction's states by step, in sorted `order`, and each `summary`."""
 
-    rows: PackedSequence
-    states: Sequence[Tensor]
+    directions: Sequence[Sequence[Tensor]]
+    order: Tensor
     summary: Tensor
 
-    def at(self, sequence: Tensor, position: Tensor) -> Tensor:
-        """Both directions' states at these places, which must exist."""
-        assert self.rows.unsorted_indices is not None
-        sizes = self.rows.batch_sizes.to(sequence.device)
-        places = (sizes.cumsum(0) - sizes)[position] + self.rows.unsorted_indices[sequence]
-        return torch.cat([functional.embedding(places, states) for states in self.states], dim=-1)
+    def states(self, sequences: Tensor) -> Tensor:
+        """`(sequences, steps, size)`. What lies past a sequence's end is arbitrary."""
+        rows = self.order[sequences]
+        gathered = [
+            torch.stack([step.index_select(0, rows.clamp(max=len(step) - 1)) for step in steps], dim=1)
+            for steps in self.directions
+        ]
+        return torch.cat(gathered, dim=-1)
 
 
 def _pack(indices: Tensor, padding: int) -> PackedSequence:
@@ -57,12 +59,15 @@ class BiGRU(nn.GRU):
 
     def forward(self, table: Tensor, rows: PackedSequence, dropout: float = 0.0) -> Encoding:  # type: ignore[override]
         """Reads sequences of `rows` of `table`, with `dropout` on each occurrence."""
-        sizes = rows.batch_sizes.tolist()
+        sizes, order = rows.batch_sizes.tolist(), rows.unsorted_indices
+        assert order is not None
         if table.is_cuda or dropout or torch.is_grad_enabled():
             inputs = functional.dropout(functional.embedding(rows.data, table), dropout)
             if table.is_cuda:
                 packed, last = super().forward(rows._replace(data=inputs))
-                return Encoding(rows, packed.data.chunk(2, dim=-1), torch.cat(tuple(last), dim=-1))
+                return Encoding(
+                    [half.split(sizes) for half in packed.data.chunk(2, dim=-1)], order, torch.cat(tuple(last), dim=-1)
+                )
             steps = inputs.split(sizes)
             project = [partial(functional.linear, weight=w, bias=b) for w, _, b, _ in self.all_weights]
         else:  # At inference, a row is projected once however often it occurs.
@@ -71,8 +76,7 @@ class BiGRU(nn.GRU):
             project = [partial(functional.embedding, weight=gates) for gates in projected]
         ahead, last_ahead = self._run(0, map(project[0], steps))
         behind, last_behind = self._run(1, map(project[1], reversed(steps)))
-        summary = torch.cat([last_ahead, last_behind], dim=-1)[rows.unsorted_indices]
-        return Encoding(rows, [torch.cat(ahead), torch.cat(behind[::-1])], summary)
+        return Encoding([ahead, behind[::-1]], order, torch.cat([last_ahead, last_behind], dim=-1)[order])
 
     def _run(self, direction: int, steps: Iterable[Tensor]) -> tuple[list[Tensor], Tensor]:
         """One direction's states by step, and its last ones. Sequences are sorted, so the active ones are a prefix."""
@@ -144,7 +148,7 @@ class KnowledgeSelector(nn.Module):
         scores = torch.zeros(len(turn), device=turn.device)
         if self.config.differential_selector:
             pools, pool_of_turn = candidates.unique(dim=0, return_inverse=True)
-            compared = self.comparison(sentences, _pack(pools, ABSENT)).at(pool_of_turn[turn], position)
+            compared = self.comparison(sentences, _pack(pools, ABSENT)).states(pool_of_turn)[turn, position]
             earlier, exists = functional.embedding(previous.clamp(min=0), sentences), previous != ABSENT
             difference = self.difference(earlier.index_select(0, turn), exists[turn], compared)
             if self.config.selection == "fused":
@@ -203,9 +207,9 @@ class CopyDecoder(nn.Module):
         # A few rows against a matrix that outgrows the CPU's cache multiply twice as fast block by block.
         blocks = self.vocabulary.weight.unflatten(0, (math.gcd(self.vocabulary.out_features, _VOCABULARY_BLOCKS), -1))
         products = torch.bmm(states.expand(len(blocks), -1, -1), blocks.mT)
-        generate = (products.transpose(0, 1).flatten(1) + self.vocabulary.bias).float()
+        generate = products.transpose(0, 1).flatten(1).float().add_(self.vocabulary.bias)
         generate[:, banned] = -torch.inf
-        words = torch.cat([generate.argmax(-1, keepdim=True), source_ids], dim=1)
+        words = torch.cat([generate.max(-1, keepdim=True).indices, source_ids], dim=1)
         return words.gather(1, _word_scores(generate, copy, source_ids, words).argmax(-1, keepdim=True))[:, 0]
 
 
@@ -287,11 +291,11 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
 
     def _source(self, knowledge: Encoding, knowledge_ids: Tensor, candidates: Tensor, chosen: Tensor) -> Source:
         """Equation 12. The empty sentence has a summary, and nothing to copy."""
-        sentence = candidates.gather(1, chosen[:, None])
-        ids = knowledge_ids[sentence[:, 0]]
+        sentence = candidates.gather(1, chosen[:, None])[:, 0]
+        states = knowledge.states(sentence)
+        ids = knowledge_ids[sentence, : states.shape[1]]
         mask = (ids != self.config.pad_token_id) & (chosen[:, None] != 0)
-        states = knowledge.at(sentence, torch.arange(ids.shape[1], device=ids.device) * mask)
-        summary = functional.embedding(sentence[:, 0], knowledge.summary)
+        summary = functional.embedding(sentence, knowledge.summary)
         return Source(summary, ids, self.decoder.copy_key(states).tanh(), mask)
 
     @can_return_tuple

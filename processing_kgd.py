@@ -17,7 +17,7 @@ from .modeling_diffks import ABSENT
 from .modeling_genks import HISTORY, NEITHER
 from .overlap_kgd import overlap_scores
 from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find_sentence, passage_text
-from .words_kgd import Word, copy_ids, join_words, split_words
+from .words_kgd import Word, copyable_ids, encode_words, join_words, split_words
 
 _PROMPTS = {"joint": "Select knowledge and reply.", "selection": "Select knowledge.", "reply": "Reply."}
 _MAX_TITLE_TOKENS = 24
@@ -259,11 +259,10 @@ class GenKSProcessor(DialogueProcessor):
 
 
 @lru_cache(maxsize=16_384)
-def _sentence_ids(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> tuple[int, ...]:
-    """The empty sentence is `</s>` alone, which no text can be."""
-    words = _first_words(tokenizer, text, limit)
-    copyable = copy_ids(words, tokenizer)
-    return tuple(copyable.get(word.key, word.id) for word in words) or (tokenizer.eos_token_id,)
+def _sentence_ids(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> tuple[tuple[int, ...], dict[str, int]]:
+    """A sentence's ids, and those of its unknown words. The empty sentence is `</s>` alone, which no text can be."""
+    ids, unknown = copyable_ids(tokenizer, text[: limit * _MAX_CHARACTERS_PER_TOKEN], limit)
+    return tuple(ids) or (tokenizer.eos_token_id,), unknown
 
 
 def _first_words(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> Sequence[Word]:
@@ -303,8 +302,8 @@ class DiffKSProcessor(DialogueProcessor):
         texts = [turn.topic] * bool(turn.topic) + [message["content"] or "" for message in turn.history]
         ids = []
         for text in texts[-_CONTEXT_MESSAGES:] or [""]:
-            words = split_words(self.tokenizer, text[-self.max_context_tokens * _MAX_CHARACTERS_PER_TOKEN :])
-            ids += [*(word.id for word in words), self.tokenizer.eos_token_id]
+            words = encode_words(self.tokenizer, text[-self.max_context_tokens * _MAX_CHARACTERS_PER_TOKEN :])
+            ids += [*words.ids, self.tokenizer.eos_token_id]
         return ids[-self.max_context_tokens :]
 
     def _targets(self, turn: Turn, choice: Choice, candidates: Sequence[Sentence]) -> list[int]:
@@ -313,7 +312,7 @@ class DiffKSProcessor(DialogueProcessor):
             return []
         if reply is None:
             return [candidates.index(label)]
-        copyable = copy_ids(_first_words(self.tokenizer, label.text, self.max_sentence_tokens), self.tokenizer)
+        _, copyable = _sentence_ids(self.tokenizer, label.text, self.max_sentence_tokens)
         ids = [copyable.get(word.key, word.id) for word in _first_words(self.tokenizer, reply, self.max_reply_tokens)]
         return [candidates.index(label), *[*ids, self.tokenizer.eos_token_id][: self.max_reply_tokens]]
 
@@ -323,7 +322,7 @@ class DiffKSProcessor(DialogueProcessor):
         previous = list(islice((used for _, used in turn.recent() if used), self.history_turns))
         features: dict[str, Any] = {
             "sentences": [
-                _sentence_ids(self.tokenizer, sentence.text, self.max_sentence_tokens)
+                _sentence_ids(self.tokenizer, sentence.text, self.max_sentence_tokens)[0]
                 for sentence in candidates + previous
             ],
             "contexts": [self._context(turn)],
@@ -358,7 +357,8 @@ class DiffKSProcessor(DialogueProcessor):
     def _read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
         chosen, *ids = sequence
         source = _first_words(self.tokenizer, turn.candidates[chosen].text, self.max_sentence_tokens)
-        copied = {id: key for key, id in copy_ids(source, self.tokenizer).items()}
+        _, copyable = _sentence_ids(self.tokenizer, turn.candidates[chosen].text, self.max_sentence_tokens)
+        copied = {id: key for key, id in copyable.items()}
         special = set(self.tokenizer.all_special_ids)
         keys = [copied.get(id) or self.tokenizer.convert_ids_to_tokens(id) for id in ids if id not in special]
         return chosen, join_words(keys, source)

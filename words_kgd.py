@@ -1,11 +1,10 @@
 """DiffKS's words: a lower-cased, word-level tokenizer, and the way back from its words to readable text."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Encoding, Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 SPECIAL_TOKENS = {"pad_token": "<pad>", "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
@@ -15,6 +14,7 @@ _CLITICS = ("n't", "'s", "'re", "'ve", "'ll", "'d", "'m")
 _WORD = rf"\w+(?=n't\b)|(?:{'|'.join(_CLITICS)})\b|\d+(?:[.,:]\d+)+|\w+|\S"
 _NO_SPACE_BEFORE = {*".,;:!?%)]}-/'\u201d", *_CLITICS}
 _NO_SPACE_AFTER = set("([{$#-/\u201c\u00a3\u20ac")
+_UNKNOWN_ID = list(SPECIAL_TOKENS).index("unk_token")
 _SENTENCE_ENDS = set(".!?")
 _COMMON_WORD_IDS = range(len(SPECIAL_TOKENS), 1000)
 
@@ -37,22 +37,33 @@ def word_tokenizer(vocabulary: Sequence[str]) -> PreTrainedTokenizerBase:
     return PreTrainedTokenizerFast(tokenizer_object=backend, split_special_tokens=True, **SPECIAL_TOKENS)
 
 
-@lru_cache(maxsize=4096)
-def split_words(tokenizer: PreTrainedTokenizerBase, text: str) -> tuple[Word, ...]:
+def encode_words(tokenizer: PreTrainedTokenizerBase, text: str) -> Encoding:
     backend = tokenizer.backend_tokenizer
     backend.encode_special_tokens = True  # So "</s>" in a text is spelled out.
-    encoding = backend.encode(text, add_special_tokens=False)
+    return backend.encode(text, add_special_tokens=False)
+
+
+def word_key(spelling: str) -> str:
+    return spelling.lower().replace("\u2019", "'")
+
+
+def split_words(tokenizer: PreTrainedTokenizerBase, text: str) -> tuple[Word, ...]:
+    encoding = encode_words(tokenizer, text)
     return tuple(
-        Word(id, text[start:end].lower().replace("\u2019", "'"), text[start:end], text[start - 1 : start].isspace())
+        Word(id, word_key(text[start:end]), text[start:end], text[start - 1 : start].isspace())
         for id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True)
     )
 
 
-def copy_ids(words: Sequence[Word], tokenizer: PreTrainedTokenizerBase) -> Mapping[str, int]:
-    """Ids past the end of the vocabulary for a sentence's unknown words, under which they can be copied."""
-    unknown_id, size = tokenizer.unk_token_id, tokenizer.vocab_size
-    unknown = dict.fromkeys(word.key for word in words if word.id == unknown_id)
-    return {key: size + index for index, key in enumerate(unknown)}
+def copyable_ids(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> tuple[list[int], dict[str, int]]:
+    """The ids of a sentence's first words, with unknown ones numbered on from the vocabulary; and those, by key."""
+    encoding = encode_words(tokenizer, text)
+    ids = encoding.ids[:limit]
+    unknown: dict[str, int] = {}
+    for place in [place for place, id in enumerate(ids) if id == _UNKNOWN_ID]:
+        key = word_key(text[slice(*encoding.token_to_chars(place))])
+        ids[place] = unknown.setdefault(key, tokenizer.vocab_size + len(unknown))
+    return ids, unknown
 
 
 def join_words(keys: Sequence[str], source: Sequence[Word]) -> str:

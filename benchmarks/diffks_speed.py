@@ -87,7 +87,7 @@ def main() -> None:
         optimiser.zero_grad()
 
     def answer_from_text() -> None:
-        for cached in (processing_kgd._sentence_ids, words_kgd.split_words, overlap_kgd.sentence_key):
+        for cached in (processing_kgd._sentence_ids, overlap_kgd.sentence_key):
             cached.cache_clear()
         chat(questions, max_new_tokens=longest_reply)
 
