@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -45,16 +44,11 @@ def main() -> None:
                 "--output",
                 f"{scratch}/out",
             ]
-            start = time.perf_counter()
             _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
             if status:
                 sys.exit("kgd prepare failed")
             peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-            size, seconds = source.stat().st_size, time.perf_counter() - start
-            print(
-                f"{dialogues} dialogues, {size / 1e6:.0f} MB: peak memory {peak / 1e6:.0f} MB, {seconds:.0f} s",
-                flush=True,
-            )
+            print(f"{dialogues} dialogues, {source.stat().st_size / 1e6:.0f} MB: peak {peak / 1e6:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
