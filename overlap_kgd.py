@@ -9,6 +9,7 @@ from functools import lru_cache
 
 _PUNCTUATION_TO_SPACE = str.maketrans(string.punctuation, " " * len(string.punctuation))
 _QUOTES_TO_ONE_MARK = str.maketrans(dict.fromkeys('"`\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb', "'"))
+_WORDS_TO_HALF_WEIGHT = 5
 _ARTICLES = frozenset({"a", "an", "the"})
 
 
@@ -46,7 +47,12 @@ def sentence_key(text: str) -> str:
 
 
 def overlap_scores(query: str, passages: Sequence[str]) -> list[float]:
-    """Scores each passage by the query's words in it, with rarer words counting for more."""
-    shared = [_word_counts(query).keys() & _word_counts(passage).keys() for passage in passages]
+    """Scores each passage by the query's words in it. Rarer words count for more, and so do earlier ones."""
+    places = {word: place for place, word in reversed(list(enumerate(words(query))))}
+    shared = [places.keys() & _word_counts(passage).keys() for passage in passages]
     frequency = Counter(word for found in shared for word in found)
-    return [math.fsum(math.log((len(passages) + 1) / frequency[word]) for word in found) for found in shared]
+    weights = {
+        word: math.log((len(passages) + 1) / count) * 0.5 ** (places[word] / _WORDS_TO_HALF_WEIGHT)
+        for word, count in frequency.items()
+    }
+    return [math.fsum(weights[word] for word in found) for found in shared]

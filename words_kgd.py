@@ -61,7 +61,8 @@ def copyable_ids(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> t
     ids = encoding.ids[:limit]
     unknown: dict[str, int] = {}
     for place in [place for place, id in enumerate(ids) if id == _UNKNOWN_ID]:
-        key = word_key(text[slice(*encoding.token_to_chars(place))])
+        start, end = encoding.token_to_chars(place) or (0, 0)
+        key = word_key(text[start:end])
         ids[place] = unknown.setdefault(key, tokenizer.vocab_size + len(unknown))
     return ids, unknown
 

@@ -276,3 +276,9 @@ def test_a_passages_score_does_not_depend_on_the_others(tiny_ranker):
     alone = [ranker("where is tea from " * 99, [passage])[0] for passage in passages]
     assert len(set(alone)) == len(passages)
     assert ranker("where is tea from " * 99, passages) == pytest.approx(alone, abs=1e-5)
+
+
+def test_without_a_ranker_the_newest_message_counts_most(processor):
+    messages = [{"role": "user", "content": text} for text in ("Is milk cold?", "I see, thank you.", "Do bees sting?")]
+    dialogue = {"documents": ["Milk is cold.", "Bees sting."], "messages": messages}
+    assert "<k1> Bees sting." in text_of(processor, dialogue, ranker=None)
