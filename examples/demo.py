@@ -24,7 +24,9 @@ def main() -> None:
     if not (MODEL / "config.json").exists():
         train_genks(["--output_dir", str(MODEL)])
     chat = kgd.load(MODEL)
-    print("\nThis model has seen only ten dialogues, this one among them. It shows the interface, not the quality.\n")
+    print(
+        "\nThis model has seen only twelve dialogues, this one among them. It shows the interface, not the quality.\n"
+    )
     messages = []
     for question in QUESTIONS:
         messages.append({"role": "user", "content": question})

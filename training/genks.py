@@ -24,8 +24,10 @@ _DEMONSTRATION = {
     "dropout": 0.0,
     "learning_rate": 1e-3,
     "per_device_train_batch_size": 4,
-    "num_train_epochs": 3,
-    "save_total_limit": 1,
+    "num_train_epochs": 6,
+    "top_passages": 2,
+    "eval_strategy": "no",
+    "save_strategy": "no",
 }
 _FEATURES = Features(
     {**dict.fromkeys(["input_ids", "sentence_ids", "labels"], List(Value("int32"))), "length": Value("int32")}

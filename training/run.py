@@ -63,7 +63,7 @@ class Run:
             return train, None
         if len(train) < 2:
             raise ValueError(f"{splits.name} holds one dialogue. Training needs two or more, to validate on one.")
-        parts = train.train_test_split(_VALIDATION_SHARE, shuffle=not self._is_demonstration, seed=self.training.seed)
+        parts = train.train_test_split(_VALIDATION_SHARE, seed=self.training.seed)
         self.say(f"No validation split: holding out {len(parts['test'])} of {len(train)} training dialogues.")
         return parts["train"], parts["test"]
 
