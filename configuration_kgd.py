@@ -27,6 +27,7 @@ class GenKSConfig(BartConfig):
         balance_losses: Weigh the identifier like the whole reply, instead of like one of its tokens.
         ranker: The passage ranker: `"ranker"` for the checkpoint's own subfolder, or a Hub id. With `None`, passages
             are ranked by word overlap.
+        adapter_base: Set only in a checkpoint that holds a LoRA adapter: the BART or GenKS that the adapter changes.
     """
 
     model_type = "genks"
@@ -38,6 +39,7 @@ class GenKSConfig(BartConfig):
     focus: bool = True
     balance_losses: bool = True
     ranker: str | None = None
+    adapter_base: str | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -189,7 +189,8 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         super().save_pretrained(save_directory, is_main_process, **kwargs)
 
     @property
-    def _identifiers(self) -> slice:
+    def identifier_rows(self) -> slice:
+        """The identifiers' place in the vocabulary."""
         first = self.config.first_identifier_id
         return slice(first, first + 1 + self.config.num_identifiers)
 
@@ -199,7 +200,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         state = self.model.decoder(
             input_ids=start, encoder_hidden_states=encoded, encoder_attention_mask=attention_mask, use_cache=False
         ).last_hidden_state[:, 0]
-        logits = (self.lm_head(state) + self.final_logits_bias)[:, self._identifiers].float()
+        logits = (self.lm_head(state) + self.final_logits_bias)[:, self.identifier_rows].float()
         numbers = torch.arange(logits.shape[1], device=logits.device)
         membership = sentence_ids[:, None, :] == numbers[:, None]
         if self.pointer is not None:
@@ -250,7 +251,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
                 encoder_outputs=encoder_outputs,
                 **kwargs,
             )
-            step.logits[..., self._identifiers] = -torch.inf
+            step.logits[..., self.identifier_rows] = -torch.inf
             return step
 
         attention_mask = torch.ones_like(sentence_ids) if attention_mask is None else attention_mask
@@ -259,7 +260,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
             encoder_outputs = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask, **kwargs)
         encoded = encoder_outputs[0]
         selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask)
-        padding = (self._identifiers.start, self.config.vocab_size - self._identifiers.stop)
+        padding = (self.identifier_rows.start, self.config.vocab_size - self.identifier_rows.stop)
         logits = functional.pad(selection_logits, padding, value=-torch.inf)[:, None]
 
         if decoder_input_ids is None and labels is not None:

@@ -20,7 +20,6 @@ from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find
 from .words_kgd import Word, copyable_ids, encode_words, join_words, split_words
 
 _PROMPTS = {"joint": "Select knowledge and reply.", "selection": "Select knowledge.", "reply": "Reply."}
-_MAX_TITLE_TOKENS = 24
 _MAX_CHARACTERS_PER_TOKEN = 32
 _RANKER_QUERY_MESSAGES = 8
 _RANKER_MESSAGE_WORDS = 64
@@ -73,6 +72,7 @@ class GenKSProcessor(DialogueProcessor):
         max_history_tokens: int = 256,
         max_sentence_tokens: int = 64,
         max_reply_tokens: int = 64,
+        max_title_tokens: int = 24,
     ) -> None:
         super().__init__(tokenizer)
         if task not in _PROMPTS:
@@ -83,6 +83,7 @@ class GenKSProcessor(DialogueProcessor):
             max_history_tokens=max_history_tokens,
             max_sentence_tokens=max_sentence_tokens,
             max_reply_tokens=max_reply_tokens,
+            max_title_tokens=max_title_tokens,
         )
         self.task = task
         self.hyperlinks = hyperlinks
@@ -92,12 +93,13 @@ class GenKSProcessor(DialogueProcessor):
         self.max_history_tokens = max_history_tokens
         self.max_sentence_tokens = max_sentence_tokens
         self.max_reply_tokens = max_reply_tokens
+        self.max_title_tokens = max_title_tokens
         added = tokenizer.get_added_vocab()
         if "<k1>" not in added:
             raise ValueError("The tokenizer has no identifiers: make the processor with GenKSProcessor.from_backbone.")
         count = sum(bool(re.fullmatch(r"<k\d+>", token)) for token in added)
         self.identifier_ids = range(added["<k0>"], added["<k0>"] + count)
-        if self._passage_budget() < _MAX_TITLE_TOKENS + max_sentence_tokens + 2:
+        if self._passage_budget() < self.max_title_tokens + max_sentence_tokens + 2:
             raise ValueError(
                 f"max_length={max_length} leaves no room for a sentence of {max_sentence_tokens} tokens beside a "
                 f"history of {max_history_tokens}."
@@ -120,20 +122,21 @@ class GenKSProcessor(DialogueProcessor):
         return _token_ids(self.tokenizer, " " + " ".join(text[: limit * _MAX_CHARACTERS_PER_TOKEN].split()))[:limit]
 
     def _title(self, title: str) -> tuple[int, ...]:
-        return self._ids(f"Title: {title}", _MAX_TITLE_TOKENS)
+        return self._ids(f"Title: {title}", self.max_title_tokens)
 
     def _sentence(self, sentence: Sentence) -> tuple[int, ...]:
         return self._ids(sentence.text or "No knowledge", self.max_sentence_tokens)
 
     def _prompt(self, topic: str) -> list[int]:
         task = _token_ids(self.tokenizer, f" {_PROMPTS[self.task]}")
-        about = self._ids(f"Topic: {topic}", _MAX_TITLE_TOKENS) if topic else ()
+        about = self._ids(f"Topic: {topic}", self.max_title_tokens) if topic else ()
         return [self.tokenizer.bos_token_id, *task, *about, self.tokenizer.eos_token_id]
 
     def _passage_budget(self) -> int:
         """The tokens left for passages beside the longest prompt and history, so the same for every turn."""
         no_knowledge = len(self._sentence(NO_KNOWLEDGE)) + 2
-        return self.max_length - len(self._prompt("")) - _MAX_TITLE_TOKENS - self.max_history_tokens - no_knowledge - 1
+        prompt = len(self._prompt("")) + self.max_title_tokens
+        return self.max_length - prompt - self.max_history_tokens - no_knowledge - 1
 
     def _size(self, passage: Passage) -> int:
         return len(self._title(passage[0].title)) + sum(len(self._sentence(sentence)) + 2 for sentence in passage)
@@ -177,7 +180,7 @@ class GenKSProcessor(DialogueProcessor):
         """`[Title]<k2>`, or only the title if that sentence is not shown."""
         shown = find_sentence(used.text, used.title, candidates)
         title = (shown or used).title
-        ids = list(self._ids(f"[{title}]", _MAX_TITLE_TOKENS)) if title else []
+        ids = list(self._ids(f"[{title}]", self.max_title_tokens)) if title else []
         return [*ids, self.identifier_ids[candidates.index(shown)]] if shown else ids
 
     def _history(self, turn: Turn, candidates: Sequence[Sentence]) -> list[int]:

@@ -35,6 +35,7 @@ class RunArguments:
     recipe: str | None = option(None, "A YAML file of flags, or a bundled one's name. Other flags override it.")
     max_train_dialogues: int | None = option(None, "Train on a seeded sample of this many dialogues.")
     max_eval_dialogues: int | None = option(None, "Validate on a seeded sample of this many dialogues.")
+    last_turn_only: bool = option(False, "Learn from each dialogue's last reply alone. The others are only history.")
     overwrite_output_dir: bool = option(False, "Start again, although output_dir holds a model or another run.")
 
 

@@ -11,11 +11,13 @@ from peft import PeftModel
 from torch import Tensor
 from transformers import AutoConfig, EvalPrediction, Trainer
 
+from ..adapter_kgd import read_adapter
 from ..configuration_kgd import GenKSConfig
 from ..modeling_genks import GenKSModel, PassageRanker, Pointer
 from ..processing_kgd import GenKSProcessor
 from .arguments import BackboneArguments, option, parse
-from .run import Run, dropout_settings, with_lora
+from .lora import TrainableIdentifiers, continue_adapter, with_lora
+from .run import Run, dropout_settings
 
 _DEFAULTS = {"learning_rate": None, "train_sampling_strategy": "group_by_length", "metric_for_best_model": "loss"}
 _DEMONSTRATION = {
@@ -42,6 +44,7 @@ _PROCESSOR_SETTINGS = (
     "max_history_tokens",
     "max_sentence_tokens",
     "max_reply_tokens",
+    "max_title_tokens",
 )
 
 
@@ -64,12 +67,13 @@ class GenKSArguments(BackboneArguments):
     max_history_tokens: int = option(256, "The history is cut to this many tokens, from its old end.")
     max_sentence_tokens: int = option(64, "The model sees this many tokens of a sentence.")
     max_reply_tokens: int = option(64, "Replies are cut to this many tokens.")
+    max_title_tokens: int = option(24, "Titles and the topic are cut to this many tokens.")
 
 
 def train_genks(argv: Sequence[str] | None = None) -> Path:
     arguments, training, settings = parse(GenKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
     run = Run("run_genks.py", arguments, training, settings)
-    model, processor = _load(arguments, settings)
+    model, processor, adapter = _load(arguments, settings)
     train, validation = run.examples(processor.training_examples, _FEATURES, Run.NO_TARGET)
 
     def selection_accuracy(results: EvalPrediction) -> dict[str, float]:
@@ -77,15 +81,15 @@ def train_genks(argv: Sequence[str] | None = None) -> Path:
         return {"accuracy_in_gold_passage": 100 * float(right.mean())}
 
     def save(trained: GenKSModel, output: Path) -> None:
+        if identifiers:
+            identifiers.merge()
         processor.save_pretrained(output)
         trained.save_pretrained(output)
 
-    trainable = with_lora(
-        model,
-        arguments.lora_rank,
-        trainable_token_indices=list(processor.identifier_ids),
-        modules_to_save=["pointer"] if model.config.pointer else None,
-    )
+    identifiers = TrainableIdentifiers(model) if arguments.lora_rank else None
+    trainable = with_lora(model, arguments.lora_rank, modules_to_save=["identifier_embeddings", "pointer"])
+    if adapter:
+        continue_adapter(trainable, adapter)
     trainer = _GenKSTrainer(
         trainable,
         training,
@@ -109,7 +113,8 @@ class _GenKSTrainer(Trainer):
         return output.loss, output.selection_logits.argmax(-1), inputs["labels"][:, :1]
 
 
-def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor]:
+def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor, dict[str, Tensor]]:
+    """The model and its processor. To go on training an adapter with LoRA: its base, and the adapter beside it."""
     name = arguments.model_name_or_path
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.model_type not in ("bart", "genks"):
@@ -120,7 +125,12 @@ def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel,
     for_processor = {key: values[key] for key in _PROCESSOR_SETTINGS if key in values}
     for_model = {key: values[key] for key in _MODEL_SETTINGS if key in values}
     for_model |= dropout_settings(config, arguments.dropout)
-    if is_genks:
+    adapter = read_adapter(name) if is_genks and config.adapter_base and arguments.lora_rank else {}
+    if adapter:
+        processor = GenKSProcessor.from_pretrained(name, **for_processor)
+        for_model = {key: getattr(config, key) for key in _MODEL_SETTINGS} | for_model
+        model = GenKSModel.from_backbone(config.adapter_base, processor.identifier_ids, **for_model)
+    elif is_genks:
         processor = GenKSProcessor.from_pretrained(name, **for_processor)
         wants_pointer = for_model.pop("pointer", config.pointer)
         model = GenKSModel.from_pretrained(name, **for_model)
@@ -134,4 +144,4 @@ def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel,
     model.generation_config.max_new_tokens = processor.max_reply_tokens
     if arguments.ranker:
         model.ranker = PassageRanker.from_pretrained(arguments.ranker)
-    return model, processor
+    return model, processor, adapter

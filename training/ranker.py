@@ -18,7 +18,8 @@ from ..overlap_kgd import sentence_key
 from ..processing_kgd import ranker_query
 from ..turns_kgd import Turn, cut_passages, passage_text
 from .arguments import BackboneArguments, option, parse
-from .run import Run, dropout_settings, with_lora
+from .lora import with_lora
+from .run import Run, dropout_settings
 
 _DEFAULTS = {
     "learning_rate": None,
@@ -43,6 +44,7 @@ class RankerArguments(BackboneArguments):
     model_name_or_path: str = option("distilbert/distilbert-base-uncased", "An encoder, or a cross-encoder.")
     negatives: int = option(7, "How many of a turn's other passages are drawn in each epoch. Validation uses all.")
     max_history_tokens: int = option(128, "The ranker reads this many tokens of the topic and the newest messages.")
+    calibrate: bool = option(False, "Also learn from turns that use no knowledge, so that a score below 0 means no.")
 
 
 def train_ranker(argv: Sequence[str] | None = None) -> Path:
@@ -50,7 +52,7 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
     require_positive(negatives=arguments.negatives, max_history_tokens=arguments.max_history_tokens)
     run = Run("run_ranker.py", arguments, training, settings)
     train, validation = run.examples(
-        partial(_examples, max_sentences=arguments.max_passage_sentences or None),
+        partial(_examples, max_sentences=arguments.max_passage_sentences or None, calibrate=arguments.calibrate),
         _FEATURES,
         "they have no gold sentence in their pool, or no other passage to contrast it with",
     )
@@ -67,6 +69,7 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
         eval_dataset=validation,
         processing_class=ranker.tokenizer,
         compute_metrics=_recall,
+        calibrate=arguments.calibrate,
     )
     trainer.train_dataset = train.with_transform(
         lambda batch: _draw_passages(batch, arguments.negatives, (training.seed, int(trainer.state.epoch or 0)))
@@ -74,12 +77,12 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
     return run.train(trainer, lambda trained, output: PassageRanker(trained, ranker.tokenizer).save_pretrained(output))
 
 
-def _examples(turns: Sequence[Turn], max_sentences: int | None) -> list[dict[str, Any]]:
+def _examples(turns: Sequence[Turn], max_sentences: int | None, calibrate: bool) -> list[dict[str, Any]]:
     examples = []
     for turn in turns:
         gold, passages = turn.gold(), cut_passages(turn.pool, max_sentences)
         labels = [int(any(sentence_key(sentence.text) in gold for sentence in passage)) for passage in passages]
-        if any(labels) and not all(labels):
+        if (labels and (any(labels) or not gold)) if calibrate else (any(labels) and not all(labels)):
             query, texts = ranker_query(turn), [passage_text(passage) for passage in passages]
             length = len(query) // 4 + sum(map(len, texts)) // len(texts)
             examples.append({"query": query, "passages": texts, "labels": labels, "length": length})
@@ -90,12 +93,14 @@ def _draw_passages(batch: Mapping[str, list[Any]], negatives: int, seed: object)
     """Keeps one gold passage and some others, by the `seed` and the turn alone, so a resumed run draws the same."""
     if "passages" not in batch:
         return dict(batch)
-    drawn = []
+    drawn, drawn_labels = [], []
     for query, passages, labels in zip(batch["query"], batch["passages"], batch["labels"], strict=True):
         order = random.Random(f"{seed} {query}").sample(range(len(passages)), len(passages))
         gold, others = [index for index in order if labels[index]], [index for index in order if not labels[index]]
-        drawn.append([passages[index] for index in gold[:1] + others[:negatives]])
-    return {**batch, "passages": drawn, "labels": [[1] + [0] * (len(passages) - 1) for passages in drawn]}
+        kept = gold[:1] + others[:negatives]
+        drawn.append([passages[index] for index in kept])
+        drawn_labels.append([labels[index] for index in kept])
+    return {**batch, "passages": drawn, "labels": drawn_labels}
 
 
 def _collate(ranker: PassageRanker, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
@@ -106,8 +111,9 @@ def _collate(ranker: PassageRanker, examples: Sequence[Mapping[str, Any]]) -> di
 
 
 class _RankerTrainer(Trainer):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, calibrate: bool, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.calibrate = calibrate
         self.model_accepts_loss_kwargs = False
 
     def compute_loss(
@@ -116,6 +122,10 @@ class _RankerTrainer(Trainer):
         labels = inputs["labels"]
         logits = model(**{name: value for name, value in inputs.items() if name != "labels"}).logits.float()
         scores = logits.new_full(labels.shape, -torch.inf).masked_scatter(labels != -100, logits)
+        if self.calibrate:
+            # One more passage, which always scores 0 and is the gold when no other is.
+            scores = nn.functional.pad(scores, (0, 1))
+            labels = torch.cat([labels, (labels != 1).all(-1, keepdim=True).long()], dim=-1)
         loss = (scores.logsumexp(-1) - scores.masked_fill(labels != 1, -torch.inf).logsumexp(-1)).mean()
         return (loss, {"gold_rank": _gold_rank(scores, labels)}) if return_outputs else loss
 

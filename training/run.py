@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset, Features
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from transformers import PreTrainedModel, Trainer, TrainingArguments, set_seed
 
 from ..corpora.loading import Splits
@@ -37,6 +37,7 @@ class Run:
         self.output = Path(training.output_dir)
         self._script = script
         self._settings = settings
+        self._last_turn_only = arguments.last_turn_only
         self._is_demonstration = arguments.dataset_name is None
         self._resume_from = training.resume_from_checkpoint or self._interrupted()
         if not (self._resume_from or arguments.overwrite_output_dir or (self._is_demonstration and self._is_ours())):
@@ -100,7 +101,7 @@ class Run:
             with self.training.main_process_first():
                 examples = dialogues.map(
                     _encode_dialogues,
-                    fn_kwargs={"encode": encode, "columns": list(features)},
+                    fn_kwargs={"encode": encode, "columns": list(features), "last_only": self._last_turn_only},
                     features=features,
                     batched=True,
                     batch_size=256,
@@ -108,7 +109,8 @@ class Run:
                     desc=f"Encoding {name} turns",
                 )
             used = sum(examples["turns"]) if "turns" in examples.column_names else len(examples)
-            total = sum(message["role"] == "assistant" for row in dialogues for message in row["messages"])
+            replies = [sum(message["role"] == "assistant" for message in row["messages"]) for row in dialogues]
+            total = sum(map(bool, replies) if self._last_turn_only else replies)
             if not used:
                 raise ValueError(f"None of the {total} {name} turns can be used: {skipped}.")
             self.say(f"{used} {name} turns" + (f"; {total - used} skipped: {skipped}." if used < total else "."))
@@ -148,17 +150,14 @@ class Run:
         )
 
 
-def _encode_dialogues(batch: Mapping[str, list[Any]], encode: Encoder, columns: list[str]) -> dict[str, list[Any]]:
+def _encode_dialogues(
+    batch: Mapping[str, list[Any]], encode: Encoder, columns: list[str], last_only: bool
+) -> dict[str, list[Any]]:
     rows = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
-    examples = [example for row in rows for example in encode(list(all_turns(validate_dialogue(row))))]
+    dialogues = [list(all_turns(validate_dialogue(row))) for row in rows]
+    examples = [example for turns in dialogues for example in encode(turns[-1:] if last_only else turns)]
     return {name: [example[name] for example in examples] for name in columns}
 
 
 def dropout_settings(config: Any, rate: float | None) -> dict[str, float]:
     return {} if rate is None else {name: rate for name in config.to_dict() if "dropout" in name}
-
-
-def with_lora(model: PreTrainedModel, rank: int, **options: Any) -> PreTrainedModel | PeftModel:
-    if not rank:
-        return model
-    return get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", **options))

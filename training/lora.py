@@ -1,0 +1,65 @@
+"""LoRA through peft, with GenKS's identifier embeddings trained beside it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from ..adapter_kgd import LORA_SCALE, PEFT_PREFIX
+from ..modeling_genks import GenKSModel
+
+
+def with_lora(model: PreTrainedModel, rank: int, **options: Any) -> PreTrainedModel | PeftModel:
+    if not rank:
+        return model
+    config = LoraConfig(r=rank, lora_alpha=LORA_SCALE * rank, target_modules="all-linear", **options)
+    return get_peft_model(model, config)
+
+
+def continue_adapter(model: PeftModel, adapter: Mapping[str, Tensor]) -> None:
+    """Starts from a trained adapter. Any ranks beyond its own start as new ones do, with no effect."""
+    tensors = get_peft_model_state_dict(model, save_embedding_layers=False)
+    for name, tensor in tensors.items():
+        trained = adapter[name.removeprefix(PEFT_PREFIX)]
+        if any(old > new for old, new in zip(trained.shape, tensor.shape, strict=True)):
+            raise ValueError(f"To go on training this model's adapter, --lora_rank must be {min(trained.shape)} or more.")
+        tensor[tuple(map(slice, trained.shape))] = trained
+    set_peft_model_state_dict(model, tensors)
+
+
+class TrainableIdentifiers:
+    """Lays `model.identifier_embeddings` over the identifiers' rows of the frozen vocabulary matrix.
+
+    peft's trainable tokens would copy that whole matrix, and its gradient, five times a step.
+    """
+
+    def __init__(self, model: GenKSModel) -> None:
+        self._model = model
+        self._rows = model.identifier_rows
+        vocabulary = model.get_input_embeddings().weight
+        model.identifier_embeddings = nn.Embedding.from_pretrained(vocabulary[self._rows].clone(), freeze=False)
+        self._hooks = [
+            module.register_forward_hook(self._embed if isinstance(module, nn.Embedding) else self._score)
+            for module in model.modules()
+            if getattr(module, "weight", None) is vocabulary
+        ]
+
+    def _embed(self, module: nn.Embedding, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        numbers = inputs[0] - self._rows.start
+        trained = self._model.identifier_embeddings(numbers.clamp(min=0)) * module.embed_scale
+        return torch.where(numbers[..., None] >= 0, trained, output)
+
+    def _score(self, _: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        numbers = torch.arange(self._rows.stop - self._rows.start, device=output.device)
+        trained = inputs[0] @ self._model.identifier_embeddings(numbers).T
+        return torch.cat([output[..., : self._rows.start], trained.to(output.dtype)], dim=-1)
+
+    @torch.no_grad()
+    def merge(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        self._model.get_input_embeddings().weight[self._rows] = self._model.identifier_embeddings.weight
+        del self._model.identifier_embeddings
