@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint types
+.PHONY: install demo test test-package lint types
 
 install: $(INSTALLED)
 
@@ -16,7 +16,10 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: lint types
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not package"
+
+test-package: install
+	$(BIN)/pytest -m package
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,4 +31,4 @@ types: install
 	ln -sfn $(CURDIR) $(VENV)/types/kgd
 	ln -sfn $(CURDIR)/cli $(VENV)/types/kgd_cli
 	cd $(VENV)/types && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml \
-		kgd_cli $$(ls kgd/*.py | grep -v setup.py) $(addprefix kgd/,corpora evaluation training examples benchmarks)
+		kgd_cli $$(ls kgd/*.py | grep -v setup.py) $(addprefix kgd/,corpora documents evaluation publishing training examples benchmarks)

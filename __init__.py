@@ -7,13 +7,14 @@ from typing import Any
 from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .checkpoint_kgd import HUB_ACCESS, TASK
+from .checkpoint_kgd import TASK, hub_access
 from .configuration_kgd import DiffKSConfig, GenKSConfig
 from .dialogue_kgd import DialogueError, Reply, validate_dialogue
 from .modeling_diffks import DiffKSModel
-from .modeling_genks import GenKSModel, PassageRanker
+from .modeling_genks import GenKSModel
 from .pipeline_kgd import KnowledgeGroundedDialoguePipeline
 from .processing_kgd import DiffKSProcessor, GenKSProcessor
+from .ranking_kgd import PassageRanker
 
 __all__ = [
     "DialogueError",
@@ -40,8 +41,13 @@ AutoModelForSeq2SeqLM.register(GenKSConfig, GenKSModel, exist_ok=True)
 PIPELINE_REGISTRY.register_pipeline(TASK, KnowledgeGroundedDialoguePipeline, pt_model=AutoModel, type="text")
 
 
+def resolve(model: str | os.PathLike[str], part: str = "") -> str | os.PathLike[str]:
+    """The name `starter` stands for the bundled model's folder, or a `part` of it. `./starter` is the user's own."""
+    return Path(__file__).with_name("starter") / part if model == "starter" else model
+
+
 def load(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] = "starter",
     *,
     ranker: str | os.PathLike[str] | None = None,
     revision: str | None = None,
@@ -51,11 +57,12 @@ def load(
     """The pipeline for a checkpoint, running none of the checkpoint's own code.
 
     Args:
-        model: A folder or a Hub id.
+        model: A folder, a Hub id, or by default the starter, whose base weights are downloaded on first use.
         ranker: A passage ranker to use in place of a GenKS checkpoint's own.
         **options: `device`, the pipeline's default options, and those for reaching the Hub, such as `token`.
     """
-    access = {name: options.pop(name) for name in HUB_ACCESS if name in options}
+    model, access = resolve(model), hub_access(options)
+    options = {name: value for name, value in options.items() if name not in access}
     source = {"revision": revision, "trust_remote_code": False, **access}
     try:
         config = AutoConfig.from_pretrained(model, **source)
@@ -71,6 +78,6 @@ def load(
         config.ranker = None
     loaded = AutoModel.from_pretrained(model, config=config, dtype=dtype, **source)
     if ranker is not None:
-        loaded.ranker = PassageRanker.from_pretrained(ranker, **access)
+        loaded.ranker = PassageRanker.from_pretrained(resolve(ranker, "ranker"), **access)
     processor = AutoProcessor.from_pretrained(model, **source)
     return KnowledgeGroundedDialoguePipeline(loaded, processor=processor, task=TASK, **options)

@@ -1,11 +1,14 @@
 """Adapter checkpoints: LoRA's small matrices, and a config whose `adapter_base` names the model that they change."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+from transformers.modeling_utils import load_state_dict
 from transformers.utils import cached_file
 
 ADAPTER_FILE = "adapter_model.safetensors"
@@ -15,19 +18,37 @@ PEFT_PREFIX = "base_model.model."
 
 
 def read_adapter(checkpoint: str | os.PathLike[str], **hub_options: Any) -> dict[str, Tensor]:
-    tensors = load_file(cached_file(os.fspath(checkpoint), ADAPTER_FILE, **hub_options))
+    tensors = load_state_dict(cached_file(os.fspath(checkpoint), ADAPTER_FILE, **hub_options))
     return {name.removeprefix(PEFT_PREFIX): tensor.float() for name, tensor in tensors.items()}
 
 
-def merge_adapter(base: Mapping[str, Tensor], adapter: Mapping[str, Tensor], layers: Iterable[str]) -> dict[str, Tensor]:
-    """`base` with LoRA added to each of the `layers`. The adapter's other tensors replace the base's.
+def take(adapter: dict[str, Tensor], name: str) -> Tensor:
+    if name not in adapter:
+        raise OSError(f"The checkpoint's {ADAPTER_FILE} lacks the tensor {name}.")
+    return adapter.pop(name)
 
-    A layer whose matrices are absent is left out, so that it is reported as missing instead of loading untrained.
-    """
-    merged, rest = dict(base), dict(adapter)
-    for layer in layers:
-        weight = merged.pop(f"{layer}.weight")
-        down, up = rest.pop(f"{layer}.lora_A.weight", None), rest.pop(f"{layer}.lora_B.weight", None)
-        if down is not None and up is not None:
-            merged[f"{layer}.weight"] = weight.addmm(up, down, alpha=LORA_SCALE)
-    return merged | rest
+
+@torch.no_grad()
+def merge_adapter(model: nn.Module, adapter: Mapping[str, Tensor]) -> None:
+    """Each linear layer, but for one over the vocabulary, is replaced by the adapter's, or else gains its LoRA."""
+    tensors = dict(adapter)
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Linear) and f"{name}.weight" in tensors:
+            layer.load_state_dict({part: take(tensors, f"{name}.{part}") for part in layer.state_dict()})
+        elif isinstance(layer, nn.Linear) and name != "lm_head":
+            up, down = take(tensors, f"{name}.lora_B.weight"), take(tensors, f"{name}.lora_A.weight")
+            layer.weight.addmm_(up, down, alpha=LORA_SCALE)
+
+
+@contextmanager
+def fetching_base(base: str) -> Iterator[None]:
+    """Says why a model that the user never named is needed, when it cannot be had."""
+    try:
+        yield
+    except OSError as error:
+        if Path(base).is_absolute():
+            raise OSError(f"This checkpoint is an adapter for {base}, which did not load: {error}") from None
+        raise OSError(
+            f"This model is an adapter for {base}, which is not in the cache and could not be downloaded from the Hub. "
+            "Connect once, or copy in a Hugging Face cache (HF_HOME) that has it."
+        ) from error

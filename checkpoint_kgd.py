@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -17,8 +18,17 @@ if TYPE_CHECKING:
     from .processing_kgd import GenKSProcessor  # noqa: F401
 
 TASK = "knowledge-grounded-dialogue"
-HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
-"""The loading options that hold for any repository, and so for a ranker that a checkpoint names."""
+_HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
+
+
+def hub_access(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The loading options that hold for any repository, and so for a ranker or a base that a checkpoint names."""
+    return {name: options[name] for name in _HUB_ACCESS if name in options}
+
+
+def hub_location(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The loading options that find one checkpoint's files."""
+    return hub_access(options) | {name: options[name] for name in ("revision", "subfolder") if options.get(name)}
 
 
 def copy_root_modules(directory: str | os.PathLike[str]) -> None:
@@ -39,6 +49,17 @@ def require_all_weights(name: str | os.PathLike[str], loading_info: dict[str, An
         raise OSError(f"{name} lacks {len(missing)} of the model's tensors, such as {missing[0]}.")
 
 
+@contextlib.contextmanager
+def naming_damage(name: str | os.PathLike[str] | None) -> Iterator[None]:
+    """safetensors' own error names no file, and is no `OSError`."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ != "SafetensorError":
+            raise
+        raise OSError(f"{name} has a weights file that is cut short or damaged: {error}") from None
+
+
 class CompleteCheckpointMixin:
     """Goes before `PreTrainedModel` among a model's bases."""
 
@@ -50,17 +71,17 @@ class CompleteCheckpointMixin:
         """Nothing to register: `save_pretrained` always writes the code and the whole `auto_map`."""
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         wants_info = kwargs.pop("output_loading_info", False)
-        model, info = super().from_pretrained(  # type: ignore[misc]
-            pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
-        )
+        with naming_damage(pretrained_model_name_or_path):
+            model, info = super().from_pretrained(  # type: ignore[misc]
+                pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
+            )
         require_all_weights(pretrained_model_name_or_path, info)
         return (model, info) if wants_info else model
 
-    def save_pretrained(
-        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
-    ) -> None:
+    def save_code(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
+        """Copies the root modules, and points the config at them."""
         self.config.auto_map = {
             "AutoConfig": class_reference(type(self.config)),
             **dict.fromkeys(self.auto_classes, class_reference(type(self))),
@@ -70,4 +91,9 @@ class CompleteCheckpointMixin:
         }
         if is_main_process:
             copy_root_modules(save_directory)
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
+    ) -> None:
+        self.save_code(save_directory, is_main_process)
         super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]

@@ -28,6 +28,7 @@ class GenKSConfig(BartConfig):
         ranker: The passage ranker: `"ranker"` for the checkpoint's own subfolder, or a Hub id. With `None`, passages
             are ranked by word overlap.
         adapter_base: Set only in a checkpoint that holds a LoRA adapter: the BART or GenKS that the adapter changes.
+        training_history: What each training run started from and used, oldest first, for the model card.
     """
 
     model_type = "genks"
@@ -40,6 +41,7 @@ class GenKSConfig(BartConfig):
     balance_losses: bool = True
     ranker: str | None = None
     adapter_base: str | None = None
+    training_history: list[dict[str, Any]] | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -60,6 +62,7 @@ class DiffKSConfig(PreTrainedConfig):
         history_weights: Their weights in equation 4, newest first. Equal by default.
         selection_loss_weight: Lambda in equation 20.
         max_reply_tokens: `generate`'s default for `max_new_tokens`.
+        training_history: What training used, for the model card.
     """
 
     model_type = "diffks"
@@ -80,6 +83,7 @@ class DiffKSConfig(PreTrainedConfig):
     unk_token_id: int = 1
     bos_token_id: int = 2
     eos_token_id: int = 3
+    training_history: list[dict[str, Any]] | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:

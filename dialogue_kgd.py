@@ -5,6 +5,15 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar
 
+from .limits_kgd import (
+    MAX_DOCUMENT_CHARACTERS,
+    MAX_DOCUMENTS,
+    MAX_MESSAGE_CHARACTERS,
+    MAX_MESSAGES,
+    DialogueError,
+    require_within,
+)
+
 T = TypeVar("T")
 
 
@@ -59,10 +68,7 @@ class Reply(TypedDict):
     passages: NotRequired[list[Document]]
 
 
-class DialogueError(ValueError):
-    """Input that is not in the dialogue format. The message names the field."""
-
-
+_OTHER_NAMES = {"messages": ("conversations", "conversation"), "role": ("from",), "content": ("value",)}
 _ROLES: dict[str, Literal["user", "assistant", "system"]] = {
     **dict.fromkeys(["user", "human", "customer"], "user"),
     **dict.fromkeys(["assistant", "gpt", "bot", "agent", "ai", "model"], "assistant"),
@@ -75,17 +81,17 @@ def validate_dialogue(dialogue: Any) -> Dialogue:
 
     >>> validate_dialogue({"messages": [{"role": "user", "content": 3.5j}]})
     Traceback (most recent call last):
-    kgd.dialogue_kgd.DialogueError: messages[0].content: expected text, got 3.5j
+    kgd.limits_kgd.DialogueError: messages[0].content: expected text, got 3.5j
     """
     fields = _fields(dialogue, "dialogue", Dialogue)
-    messages = _list(fields["messages"], "messages", _message)
+    messages = _list(fields["messages"], "messages", _message, MAX_MESSAGES)
     for index, message in enumerate(messages):
         if message["content"] is None and (index < len(messages) - 1 or message["role"] != "assistant"):
             raise DialogueError(f"messages[{index}].content: missing; only a closing assistant message may have none")
     return {
         "id": _optional(fields["id"], "id", _text) or "",
         "topic": _optional(fields["topic"], "topic", _text) or "",
-        "documents": _optional_list(fields["documents"], "documents", _document) or [],
+        "documents": _optional(fields["documents"], "documents", _documents) or [],
         "messages": messages,
     }
 
@@ -111,19 +117,37 @@ def _message(value: Any, path: str) -> Message:
         "content": _optional(fields["content"], f"{path}.content", _content),
         "knowledge": _optional_list(fields["knowledge"], f"{path}.knowledge", _knowledge),
         "pseudo_label": bool(fields["pseudo_label"]),
-        "documents": _optional_list(fields["documents"], f"{path}.documents", _document),
+        "documents": _optional(fields["documents"], f"{path}.documents", _documents),
         "references": _optional_list(fields["references"], f"{path}.references", _reference) or [],
     }
 
 
 def _content(value: Any, path: str) -> str:
-    return "\n".join(_list(value, path, _text_part)) if isinstance(value, list) else _text(value, path)
+    text = "\n".join(_list(value, path, _text_part)) if isinstance(value, list) else _text(value, path)
+    require_within(len(text), MAX_MESSAGE_CHARACTERS, "characters", where=path)
+    return text
 
 
 def _text_part(value: Any, path: str) -> str:
     return (
         _text(value["text"], f"{path}.text") if isinstance(value, Mapping) and "text" in value else _text(value, path)
     )
+
+
+def _documents(value: Any, path: str) -> list[Document]:
+    documents = _list(value, path, _document, MAX_DOCUMENTS)
+    require_within(sum(map(_characters, documents)), MAX_DOCUMENT_CHARACTERS, "characters", where=path)
+    return documents
+
+
+def _characters(document: Document) -> int:
+    return len(document["text"]) if "text" in document else sum(map(len, document["sentences"]))
+
+
+def validate_document(value: Any, path: str) -> Document:
+    document = _document(value, path)
+    require_within(_characters(document), MAX_DOCUMENT_CHARACTERS, "characters", where=path)
+    return document
 
 
 def _document(value: Any, path: str) -> Document:
@@ -159,6 +183,10 @@ def _fields(value: Any, path: str, shape: type) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise _unexpected(path, "an object", value)
     fields = {name: value.get(name) for name in shape.__annotations__}
+    for name in fields.keys() & _OTHER_NAMES.keys() - value.keys():
+        for other in value.keys() & set(_OTHER_NAMES[name]):
+            value = {name if key == other else key: field for key, field in value.items()}
+            fields[name] = value[name]
     for extra in value.keys() - fields.keys():
         absent = [name for name in fields if name not in value]
         for meant in difflib.get_close_matches(str(extra).strip().lower(), absent, n=1, cutoff=0.9):
@@ -178,9 +206,10 @@ def _text(value: Any, path: str) -> str:
     return value
 
 
-def _list(value: Any, path: str, item: Callable[[Any, str], T]) -> list[T]:
+def _list(value: Any, path: str, item: Callable[[Any, str], T], limit: int | None = None) -> list[T]:
     if not isinstance(value, list | tuple):
         raise _unexpected(path, "a list", value)
+    require_within(len(value), limit or len(value), "entries", where=path)
     return [item(entry, f"{path}[{index}]") for index, entry in enumerate(value)]
 
 

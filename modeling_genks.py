@@ -1,7 +1,7 @@
 """GenKS (Sun, Ren and Ren, 2023): BART writes the identifier of a sentence, then a reply from that sentence."""
 
+import copy
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,86 +9,20 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import (
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
-    BartForConditionalGeneration,
-    BatchEncoding,
-    GenerationConfig,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-    initialization,
-)
+from transformers import BartForConditionalGeneration, GenerationConfig, PreTrainedConfig, initialization
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 from transformers.utils import can_return_tuple
 
-from .checkpoint_kgd import HUB_ACCESS, CompleteCheckpointMixin, require_all_weights
+from .adapter_kgd import fetching_base, merge_adapter, read_adapter, take
+from .checkpoint_kgd import CompleteCheckpointMixin, hub_access, hub_location, naming_damage
 from .configuration_kgd import GenKSConfig
+from .ranking_kgd import PassageRanker
 
 HISTORY = -1
 """In `sentence_ids`, a token of the prompt or the history. A candidate's tokens hold its number, from 0."""
 NEITHER = -2
 """In `sentence_ids`, a passage's title or padding."""
 RANKER_FOLDER = "ranker"
-
-
-class PassageRanker:
-    """Scores (history, passage) pairs with any one-logit sequence classifier, such as DistilBERT."""
-
-    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
-        if model.config.num_labels != 1:
-            raise ValueError(f"A ranker gives one logit, and {model.name_or_path} gives {model.config.num_labels}.")
-        self.model = model
-        self.tokenizer = tokenizer
-        self.max_length = min(512, tokenizer.model_max_length, model.config.max_position_embeddings)
-
-    @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], **hub_options: Any) -> "PassageRanker":
-        options = {**hub_options, "trust_remote_code": False}
-        model, info = AutoModelForSequenceClassification.from_pretrained(name, output_loading_info=True, **options)
-        require_all_weights(f"The ranker {name}", info)
-        return cls(model, AutoTokenizer.from_pretrained(name, **options))
-
-    def save_pretrained(self, directory: str | os.PathLike[str]) -> None:
-        self.model.save_pretrained(directory)
-        self.tokenizer.save_pretrained(directory)
-
-    def encode(self, queries: Sequence[str], passages: Sequence[str]) -> BatchEncoding:
-        """Pairs each passage with its query, cut to the `max_history_tokens` that the ranker was trained with."""
-        heads = self.tokenizer(
-            list(queries),
-            add_special_tokens=False,
-            split_special_tokens=True,
-            truncation=True,
-            max_length=min(getattr(self.model.config, "max_history_tokens", 128), self.max_length // 2),
-            return_offsets_mapping=True,
-        )
-        ends = [offsets[-1][1] if offsets else 0 for offsets in heads["offset_mapping"]]
-        return self.tokenizer(
-            [query[:end] for query, end in zip(queries, ends, strict=True)],
-            list(passages),
-            split_special_tokens=True,
-            truncation="only_second",
-            max_length=self.max_length,
-            padding=True,
-            padding_side="right",
-            return_tensors="pt",
-        )
-
-    @torch.no_grad()
-    def __call__(self, query: str, passages: Sequence[str]) -> list[float]:
-        """Passages go through in batches of similar length: small ones on a CPU, where padding costs in full."""
-        inputs = self.encode([query] * len(passages), passages).to(self.model.device)
-        lengths = inputs["attention_mask"].sum(1).tolist()
-        waiting = sorted(range(len(passages)), key=lambda row: -lengths[row])
-        budget = 512 if self.model.device.type == "cpu" else 16_384
-        scores = torch.empty(len(passages))
-        while waiting:
-            longest = lengths[waiting[0]]
-            rows, waiting = waiting[: budget // longest], waiting[budget // longest :]
-            logits = self.model(**{name: values[rows, :longest] for name, values in inputs.items()}).logits
-            scores[rows] = logits[:, 0].float().cpu()
-        return scores.tolist()
 
 
 class Pointer(nn.Linear):
@@ -118,6 +52,14 @@ class GenKSOutput(Seq2SeqLMOutput):
 
     selection_logits: Tensor | None = None
     reply_log_probs: Tensor | None = None
+
+
+def load_ranker(checkpoint: str | os.PathLike[str], config: GenKSConfig, **location: Any) -> PassageRanker | None:
+    """The ranker that a checkpoint holds or names."""
+    if config.ranker != RANKER_FOLDER:
+        return PassageRanker.from_pretrained(config.ranker, **hub_access(location)) if config.ranker else None
+    subfolder = Path(location.get("subfolder") or "", RANKER_FOLDER).as_posix()
+    return PassageRanker.from_pretrained(checkpoint, **{**location, "subfolder": subfolder})
 
 
 class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
@@ -165,28 +107,53 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        """An adapter checkpoint is merged with its base, so it loads, and is saved again, as an ordinary model."""
+        name, location = pretrained_model_name_or_path, hub_location(kwargs)
+        config = kwargs.get("config")
+        if not isinstance(config, PreTrainedConfig):
+            config = GenKSConfig.from_pretrained(config or name, **location)
+        if config.adapter_base:
+            with naming_damage(name):
+                weights = cls._merged_weights(config, read_adapter(name, **location), hub_access(kwargs))
+            config = copy.deepcopy(config)
+            config.update({key: kwargs.pop(key) for key in kwargs.keys() & config.to_dict().keys() - {"dtype"}})
+            config.adapter_base = None
+            kwargs.setdefault("generation_config", GenerationConfig.from_pretrained(name, **location))
+            loaded = super().from_pretrained(None, *args, **{**kwargs, "config": config, "state_dict": weights})
+        else:
+            loaded = super().from_pretrained(name, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
-        access = {name: kwargs[name] for name in HUB_ACCESS if name in kwargs}
-        if model.config.ranker == RANKER_FOLDER:
-            subfolder = Path(kwargs.get("subfolder") or "", RANKER_FOLDER).as_posix()
-            model.ranker = PassageRanker.from_pretrained(
-                pretrained_model_name_or_path, subfolder=subfolder, revision=kwargs.get("revision"), **access
-            )
-        elif model.config.ranker:
-            model.ranker = PassageRanker.from_pretrained(model.config.ranker, **access)
+        model.name_or_path = model.config.name_or_path = os.fspath(name)
+        model.ranker = load_ranker(name, model.config, **location)
         return loaded
+
+    @classmethod
+    @torch.no_grad()
+    def _merged_weights(cls, config: GenKSConfig, adapter: dict[str, Tensor], access: Any) -> dict[str, Tensor]:
+        with fetching_base(name := str(config.adapter_base)):
+            is_genks = GenKSConfig.get_config_dict(name, **access)[0].get("model_type") == config.model_type
+            base = (cls if is_genks else BartForConditionalGeneration).from_pretrained(
+                name, dtype=torch.float32, **access
+            )
+        base.pointer = None
+        base.resize_token_embeddings(config.vocab_size, mean_resizing=False)
+        base.get_input_embeddings().weight[config.first_identifier_id :] = take(adapter, "identifier_embeddings.weight")
+        merge_adapter(base, adapter)
+        return base.state_dict() | ({"pointer.weight": take(adapter, "pointer.weight")} if config.pointer else {})
 
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
     ) -> None:
+        self.save_ranker(save_directory, is_main_process)
+        super().save_pretrained(save_directory, is_main_process, **kwargs)
+
+    def save_ranker(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
         if self.ranker is not None:
             self.config.ranker = RANKER_FOLDER
             if is_main_process:
                 self.ranker.save_pretrained(Path(save_directory, RANKER_FOLDER))
         elif self.config.ranker == RANKER_FOLDER:
             self.config.ranker = None
-        super().save_pretrained(save_directory, is_main_process, **kwargs)
 
     @property
     def identifier_rows(self) -> slice:
@@ -194,7 +161,9 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         first = self.config.first_identifier_id
         return slice(first, first + 1 + self.config.num_identifiers)
 
-    def _select(self, encoded: Tensor, attention_mask: Tensor, sentence_ids: Tensor, allowed: Tensor | None) -> Tensor:
+    def _select(
+        self, encoded: Tensor, attention_mask: Tensor, sentence_ids: Tensor, allowed: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
         """The decoder's first step, which sees the whole input and can write only an identifier that was shown."""
         start = torch.full_like(sentence_ids[:, :1], self.config.decoder_start_token_id)
         state = self.model.decoder(
@@ -205,6 +174,8 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         membership = sentence_ids[:, None, :] == numbers[:, None]
         if self.pointer is not None:
             logits = logits + self.pointer(state, encoded, membership)
+        if bias is not None:
+            logits = logits + bias
         shown = membership.any(-1)
         return logits.masked_fill(~(shown if allowed is None else shown & allowed), -torch.inf)
 
@@ -230,6 +201,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         decoder_input_ids: Tensor | None = None,
         decoder_attention_mask: Tensor | None = None,
         encoder_outputs: BaseModelOutput | None = None,
+        candidate_bias: Tensor | None = None,
         **kwargs: Any,
     ) -> GenKSOutput | Seq2SeqLMOutput:
         """Scores the candidates and, given `labels` or `decoder_input_ids`, the reply.
@@ -240,6 +212,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
                 Without it the call is one of `generate`'s reply steps.
             candidate_mask: `(batch, 1 + num_identifiers)`, the candidates that may be chosen. All shown by default.
             labels: `(batch, 1 + reply tokens)`, the identifier and then the reply, padded with -100.
+            candidate_bias: `(batch, 1 + num_identifiers)`, added to the candidates' logits: the ranker's vote.
         """
         if sentence_ids is None:
             if encoder_outputs is None or labels is not None:
@@ -259,7 +232,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         if encoder_outputs is None:
             encoder_outputs = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask, **kwargs)
         encoded = encoder_outputs[0]
-        selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask)
+        selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask, candidate_bias)
         padding = (self.identifier_rows.start, self.config.vocab_size - self.identifier_rows.stop)
         logits = functional.pad(selection_logits, padding, value=-torch.inf)[:, None]
 
@@ -297,6 +270,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         sentence_ids: Tensor,
         attention_mask: Tensor | None = None,
         candidate_mask: Tensor | None = None,
+        candidate_bias: Tensor | None = None,
         labels: Tensor | None = None,
         **options: Any,
     ) -> Any:
@@ -309,7 +283,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
             raise ValueError("GenKS starts its own output. To choose the sentence, pass a candidate_mask.")
         attention_mask = torch.ones_like(sentence_ids) if attention_mask is None else attention_mask
         encoded = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
-        selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask)
+        selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask, candidate_bias)
         identifiers = selection_logits.argmax(-1) + self.config.first_identifier_id
         prefix = torch.stack([torch.full_like(identifiers, self.config.decoder_start_token_id), identifiers], dim=1)
         context = self._reply_context(encoded, attention_mask, sentence_ids, identifiers)

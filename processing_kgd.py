@@ -1,6 +1,8 @@
 """Dialogues to tensors, for each of the two models."""
 
+import inspect
 import math
+import operator
 import os
 import random
 import re
@@ -9,27 +11,24 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
+from .adapter_kgd import fetching_base
+from .checkpoint_kgd import hub_access, hub_location
 from .inputs_kgd import Choice, DialogueProcessor, EncodedTurn, Ranker, pad, require_positive
 from .modeling_diffks import ABSENT
 from .modeling_genks import HISTORY, NEITHER
 from .overlap_kgd import overlap_scores
+from .ranking_kgd import PassageRanker, ranker_query
 from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find_sentence, passage_text
 from .words_kgd import Word, copyable_ids, encode_words, join_words, split_words
 
 _PROMPTS = {"joint": "Select knowledge and reply.", "selection": "Select knowledge.", "reply": "Reply."}
-_MAX_CHARACTERS_PER_TOKEN = 32
-_RANKER_QUERY_MESSAGES = 8
-_RANKER_MESSAGE_WORDS = 64
 _CONTEXT_MESSAGES = 3
-
-
-def ranker_query(turn: Turn) -> str:
-    """The topic, then the end of each message, newest first, so that cutting the query loses the oldest."""
-    recent = [(message["content"] or "").split() for message in reversed(turn.history[-_RANKER_QUERY_MESSAGES:])]
-    return " | ".join(filter(None, [turn.topic, *(" ".join(words[-_RANKER_MESSAGE_WORDS:]) for words in recent)]))
+_MOST_RANKED = 48
+_MAX_CHARACTERS_PER_TOKEN = 32
 
 
 def _plausible_scores(query: str, passages: Sequence[str]) -> list[float]:
@@ -47,6 +46,22 @@ def _plausible_scores(query: str, passages: Sequence[str]) -> list[float]:
 def _token_ids(tokenizer: PreTrainedTokenizerBase, text: str) -> tuple[int, ...]:
     """Text stays text: `<k3>` or `</s>` in it is spelled out in ordinary tokens."""
     return tuple(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
+
+
+def _shortlist(passages: Sequence[Passage], turn: Turn, choice: Choice) -> Sequence[Passage]:
+    """Of very many passages, those that share most words with the history: a ranker would take minutes over all."""
+    if len(passages) <= _MOST_RANKED:
+        return passages
+    overlaps = overlap_scores(ranker_query(turn), [passage_text(passage) for passage in passages])
+    merits = [(choice.sentence in passage, any(map(choice.allows, passage))) for passage in passages]
+    best = sorted(range(len(passages)), key=lambda row: (merits[row], overlaps[row]), reverse=True)[:_MOST_RANKED]
+    return [passages[row] for row in sorted(best)]
+
+
+def _with_identifiers(backbone: str | os.PathLike[str], count: int, **access: Any) -> PreTrainedTokenizerBase:
+    tokenizer = AutoTokenizer.from_pretrained(backbone, trust_remote_code=False, **access)
+    tokenizer.add_tokens([f"<k{number}>" for number in range(1 + count)], special_tokens=True)
+    return tokenizer
 
 
 class GenKSProcessor(DialogueProcessor):
@@ -110,9 +125,18 @@ class GenKSProcessor(DialogueProcessor):
         cls, name: str | os.PathLike[str], num_identifiers: int = 128, **settings: Any
     ) -> "GenKSProcessor":
         """A processor on a pretrained BART's tokenizer, which gains `<k0>` to `<k{num_identifiers}>`."""
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        tokenizer.add_tokens([f"<k{number}>" for number in range(1 + num_identifiers)], special_tokens=True)
-        return cls(tokenizer, **settings)
+        return cls(_with_identifiers(name, num_identifiers), **settings)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
+        """Settings that name a `backbone` come without a tokenizer, and take that BART's."""
+        settings, _ = cls.get_processor_dict(pretrained_model_name_or_path, **hub_location(kwargs))
+        if "backbone" not in settings:
+            return super().from_pretrained(pretrained_model_name_or_path, **kwargs)
+        with fetching_base(settings["backbone"]):
+            tokenizer = _with_identifiers(settings["backbone"], settings["num_identifiers"], **hub_access(kwargs))
+        known = inspect.signature(cls).parameters
+        return cls(tokenizer, **{name: value for name, value in (settings | kwargs).items() if name in known})
 
     @property
     def writes_replies(self) -> bool:  # type: ignore[override]
@@ -141,8 +165,8 @@ class GenKSProcessor(DialogueProcessor):
     def _size(self, passage: Passage) -> int:
         return len(self._title(passage[0].title)) + sum(len(self._sentence(sentence)) + 2 for sentence in passage)
 
-    def _passages(self, pool: Sequence[Sentence]) -> list[Passage]:
-        """Cuts the pool into passages that fit, by the documents alone."""
+    def _fitted(self, passages: Sequence[Passage]) -> list[Passage]:
+        """Cuts passages until they fit, by the documents alone."""
         budget, most = self._passage_budget(), len(self.identifier_ids) - 1
 
         def fit(passage: Passage) -> list[Passage]:
@@ -150,21 +174,26 @@ class GenKSProcessor(DialogueProcessor):
                 return [passage]
             return fit(passage[: len(passage) // 2]) + fit(passage[len(passage) // 2 :])
 
-        return [part for passage in cut_passages(pool, self.max_passage_sentences) for part in fit(passage)]
+        return [part for passage in passages for part in fit(passage)]
 
-    def _rank(self, turn: Turn, choice: Choice, ranker: Ranker | None) -> list[Passage]:
-        """The passages that can be shown, best first. One that holds the choice's sentence leads."""
-        passages = [] if self.task == "reply" else self._passages(turn.pool)
+    def _rank(self, turn: Turn, choice: Choice, ranker: Ranker | None) -> tuple[list[Passage], dict[Sentence, float]]:
+        """The passages that can be shown, best first, and any scores that this took, by each one's first sentence.
+
+        A passage that holds the choice's sentence leads.
+        """
+        cut = [] if self.task == "reply" else cut_passages(turn.pool, self.max_passage_sentences)
+        passages = _shortlist(self._fitted(_shortlist(cut, turn, choice)), turn, choice)
         if choice.avoid:
             passages = [passage for passage in passages if any(map(choice.allows, passage))]
         required = [passage for passage in passages if choice.sentence in passage]
         if required and self.top_passages == 1:
-            return required
+            return required, {}
         others = [passage for passage in passages if choice.sentence not in passage]
-        if len(others) > 1:
-            scores = (ranker or overlap_scores)(ranker_query(turn), [passage_text(passage) for passage in others])
-            others = [others[index] for index in sorted(range(len(others)), key=lambda index: -scores[index])]
-        return required + others
+        if len(others) < 2:
+            return required + others, {}
+        given = (ranker or overlap_scores)(ranker_query(turn), [passage_text(passage) for passage in others])
+        scores = {passage[0]: score for passage, score in zip(others, given, strict=True)}
+        return required + sorted(others, key=lambda passage: -scores[passage[0]]), scores
 
     def _show(self, ranking: Sequence[Passage], room: int) -> list[Passage]:
         """The best passages that fit in `room` tokens, in the documents' order, which says nothing of their rank."""
@@ -213,7 +242,7 @@ class GenKSProcessor(DialogueProcessor):
         return [identifier, *[*text, self.tokenizer.eos_token_id][: self.max_reply_tokens]]
 
     def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
-        ranking = self._rank(turn, choice, ranker)
+        ranking, scores = self._rank(turn, choice, ranker)
         shown = self._show(ranking, self._passage_budget())
         candidates = [NO_KNOWLEDGE, *(sentence for passage in shown for sentence in passage)]
 
@@ -230,6 +259,9 @@ class GenKSProcessor(DialogueProcessor):
             "sentence_ids": [*sentence_ids, NEITHER],
             "labels": self._targets(turn, choice, candidates),
         }
+        if shown and not choice.forced and isinstance(ranker, PassageRanker) and (vote := ranker.vote):
+            terms = ranker.vote_terms(turn, shown, scores)
+            features["candidate_bias"] = [0.0, *(math.fsum(map(operator.mul, vote, term)) for term in terms)]
         return EncodedTurn(
             features if self.task == "reply" else features | choice.mask(candidates), candidates, ranking
         )
@@ -252,6 +284,11 @@ class GenKSProcessor(DialogueProcessor):
         if any("candidate_mask" in turn for turn in features):
             masks = [turn.get("candidate_mask", []) for turn in features]
             batch["candidate_mask"] = pad(masks, 1, len(self.identifier_ids)).bool()
+        if any("candidate_bias" in turn for turn in features):
+            rows = [turn.get("candidate_bias", []) for turn in features]
+            batch["candidate_bias"] = torch.tensor(
+                [row + [0.0] * (len(self.identifier_ids) - len(row)) for row in rows]
+            )
         if any(turn["labels"] for turn in features):
             batch["labels"] = pad([turn["labels"] for turn in features], -100)
         return batch

@@ -13,8 +13,12 @@ class BuildWithoutSetup(build_py):
 
 setup(
     package_dir={"kgd": ".", "kgd_cli": "cli"},
-    packages=["kgd", "kgd.corpora", "kgd.evaluation", "kgd.training", "kgd_cli"],
-    package_data={"kgd": ["py.typed"], "kgd.training": ["sample.jsonl", "recipes/*.yaml"]},
+    packages=["kgd", "kgd.corpora", "kgd.evaluation", "kgd.training", "kgd.documents", "kgd.publishing", "kgd_cli"],
+    package_data={
+        "kgd": ["py.typed", "starter/*", "starter/ranker/*"],
+        "kgd.training": ["sample.jsonl", "recipes/*.yaml"],
+        "kgd.publishing": ["*.md"],
+    },
     include_package_data=False,
     cmdclass={"build_py": BuildWithoutSetup},
 )

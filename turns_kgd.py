@@ -1,6 +1,7 @@
 """A dialogue as a model meets it: one assistant turn at a time, with a pool of sentences grouped in passages."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,6 +13,8 @@ from .overlap_kgd import closest, sentence_key
 
 CLEAR_OVERLAP = 0.35
 """The unigram F1 from which an earlier, unlabelled reply is taken to have used a sentence."""
+_PIECE = re.compile(r".{1,1000}\Z|.{500,999}\s|.{1000}", re.DOTALL)
+"""Cuts a sentence of more than 1,000 characters, at spaces if it has any, so that all of it can be cited."""
 
 
 class Sentence(NamedTuple):
@@ -45,7 +48,8 @@ def _sentence_spans(text: str) -> list[tuple[int, int]]:
         raise ImportError("Splitting a document's text into sentences needs `pip install sentencex`.") from error
     # Only the starts are used, so that whatever the splitter passes over still belongs to a sentence.
     starts = sorted({0, *(boundary["start_index"] for boundary in get_sentence_boundaries("en", text))})
-    return list(zip(starts, [*starts[1:], len(text)], strict=True))
+    spans = zip(starts, [*starts[1:], len(text)], strict=True)
+    return [piece.span() for start, end in spans for piece in _PIECE.finditer(text, start, end)]
 
 
 def split_documents(documents: Sequence[Document]) -> list[Sentence]:

@@ -1,13 +1,16 @@
 """The `kgd` command. It is a package of its own so that arguments are parsed before `kgd`, and torch, are imported."""
 
 import argparse
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 from .terminal import printable
 
+_DEVICE = "such as cpu or cuda (default: an accelerator if there is one)"
+_SCRIPTS = ("genks", "ranker", "diffks")
 _DATA = "a corpus name, a file, a folder of splits or a Hub dataset"
 
 
@@ -16,10 +19,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("kgd-transformers"))
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, as_json: str = "one object") -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.add_argument("--json", action="store_true", help="print one JSON object")
+        sub.add_argument("--json", action="store_true", help=f"print JSON: {as_json}")
         return sub
+
+    add = command(
+        "chat", "answer questions from your documents, citing the sentence used", "a line for each reply"
+    ).add_argument
+    add(
+        "paths", nargs="*", type=Path, metavar="PATH", help="files and folders of text, Markdown, HTML, PDF, DOCX, JSON"
+    )
+    add("--model", default="starter", help="a folder or a Hub id (default: starter)")
+    add("--web", action="store_true", help="serve a page, where documents can also be added")
+    add("--host", default="127.0.0.1", help="for --web (default: 127.0.0.1, which only this machine can reach)")
+    add("--port", type=int, help="for --web (default: 7860, or the next that is free)")
+    add("--device", help=_DEVICE)
 
     add = command("prepare", "convert a corpus, or validate a dialogue file, and print its statistics").add_argument
     add(
@@ -30,15 +45,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--keep-dropped-turns", action="store_true", help="wow: keep the last turn of wizard-first dialogues")
     add("--mine-pools", action="store_true", help="give a pool to labelled turns that have none")
     add("--negatives", type=int, default=15, metavar="N", help="other sentences in a mined pool (default: 15)")
-    add("--seed", type=int, default=0, help="for the order of mined pools")
+    add("--documents", nargs="+", default=(), metavar="PATH", help="take pools, and pseudo-labels, from these files")
+    add("--holdout", type=float, default=0.0, metavar="SHARE", help="of one file, for validation and again for test")
+    add("--seed", type=int, default=0, help="for mined pools and --holdout")
+
+    train = commands.add_parser("train", help="train a model: `kgd train genks --help` lists the flags")
+    train.add_argument("script", choices=_SCRIPTS)
+    train.add_argument("flags", nargs=argparse.REMAINDER)
 
     add = command("evaluate", "score a model or a baseline on a split").add_argument
-    add("model", metavar="MODEL", help="a folder, a Hub id, a cross-encoder, or random, first or bm25")
+    add("model", metavar="MODEL", help="starter, a folder, a Hub id, a cross-encoder, or random, first or bm25")
     add("data", metavar="DATA", help=_DATA)
     add("--split", help="default: test")
     modes = ("predicted", "gold")
     add("--history", choices=modes, default="predicted", help="earlier turns carry the model's selections, or labels")
     add("--knowledge", choices=modes, default="predicted", help="with gold, score replies from the labelled sentence")
+    add("--answerable", action="store_true", help="score only the turns whose label names a sentence")
     add("--limit", type=int, metavar="N", help="score N turns, from a seeded sample of dialogues")
     add("--seed", type=int, default=0, help="for --limit and the random baseline")
     add("--baselines", nargs="+", default=(), metavar="MODEL", help="more systems for the same table")
@@ -47,24 +69,55 @@ def _parser() -> argparse.ArgumentParser:
     add("--predictions", metavar="FILE", help="write each turn here as it is made, and resume from it")
     add("--ranker", metavar="MODEL", help="a passage ranker in place of a GenKS checkpoint's own")
     add("--batch-size", type=int, default=8, metavar="N")
-    add("--device", help="such as cpu or cuda (default: an accelerator if there is one)")
+    add("--device", help=_DEVICE)
 
     add = command("compare", "test predictions files against the first one").add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="from `kgd evaluate --predictions`, or another system")
     add("--data", metavar="DATA", help=f"{_DATA}; needed if no file is from `kgd evaluate`")
     add("--split", help="of --data (default: test)")
     add("--plot", type=Path, metavar="IMAGE", help="draw accuracy by turn into a .png, .svg or .pdf file")
+
+    add = command("publish", "upload a checkpoint and its model card to the Hub, in one commit").add_argument
+    add("checkpoint", metavar="CHECKPOINT", help="a folder, or starter")
+    add("repo_id", metavar="REPO_ID", help="such as your-name/genks-wow")
+    add("--results", nargs="+", default=(), metavar="FILE", help="`kgd evaluate --json`'s output, for the card")
+    add("--card", metavar="FILE", help="a card of your own, in place of the generated one")
+    add("--revision", metavar="BRANCH", help="default: main")
+    _add_hub_flags(add)
+
+    add = command("release", "prepare a corpus, then train, evaluate and publish the papers' models").add_argument
+    add("namespace", metavar="NAMESPACE", help="your name or organisation on the Hub")
+    add("corpus", nargs="?", default="wow", choices=("wow", "holl-e", "cmu-dog"), help="default: wow")
+    add("--models", nargs="+", default=("diffks", "genks"), choices=("diffks", "genks"), help="default: both")
+    add("--output", type=Path, default=Path("runs/release"), metavar="DIR", help="default: runs/release")
+    add("--source", type=Path, metavar="PATH", help="the corpus's original folder or archive (default: download it)")
+    add("--glove", metavar="FILE", help="word vectors, for DiffKS and for the embedding metrics")
+    add("--limit", type=int, metavar="N", help="score N turns of each test split")
+    for script in _SCRIPTS:
+        add(f"--{script}-flags", default="", metavar="'FLAGS'", help=f"more flags for `kgd train {script}`, in quotes")
+    _add_hub_flags(add)
     return parser
+
+
+def _add_hub_flags(add: Callable[..., object]) -> None:
+    add("--license", metavar="ID", help="the weights' licence, such as apache-2.0")
+    add("--private", action="store_true", help="make the repository private")
+    add("--dry-run", action="store_true", help="do everything but send")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
-    name, as_json = arguments.pop("command"), arguments.pop("json")
+    name, as_json = arguments.pop("command"), arguments.pop("json", False)
     try:
         from . import commands
 
         commands.run(name, arguments, as_json)
-    except (ValueError, OSError) as error:
+    except BrokenPipeError:  # As after `| head`. Python would complain again on flushing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError, ImportError) as error:
+        if os.environ.get("KGD_TRACEBACK"):
+            raise
         print(f"kgd {name}: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

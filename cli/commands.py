@@ -1,7 +1,11 @@
 """What each command does. Progress goes to standard error, and results to standard output."""
 
 import json
+import shlex
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +41,37 @@ def _compare(files: list[Path], data: str | None, split: str | None, plot: Path 
     return comparison, format_comparison
 
 
-_COMMANDS: dict[str, Callable[..., Outcome]] = {"prepare": _prepare, "evaluate": _evaluate, "compare": _compare}
+def _publish(**arguments: Any) -> Outcome:
+    from kgd.publishing.upload import format_publication, publish
+
+    return publish(**arguments), format_publication
+
+
+def _release(**arguments: Any) -> Outcome:
+    from kgd.publishing.release import format_release, release
+
+    flags = {script: shlex.split(arguments.pop(f"{script}_flags")) for script in ("diffks", "genks", "ranker")}
+    with redirect_stdout(sys.stderr):  # Trainer prints its log.
+        return release(**arguments, flags=flags), format_release
+
+
+_COMMANDS: dict[str, Callable[..., Outcome]] = {
+    "prepare": _prepare,
+    "evaluate": _evaluate,
+    "compare": _compare,
+    "publish": _publish,
+    "release": _release,
+}
 
 
 def run(name: str, arguments: dict[str, Any], as_json: bool) -> None:
-    result, as_text = _COMMANDS[name](**arguments)
-    print(json.dumps(result) if as_json else printable(as_text(result)))
+    if name == "chat":
+        from .chat import chat
+
+        chat(**arguments, as_json=as_json)
+    elif name == "train":
+        script = arguments["script"]
+        getattr(import_module(f"kgd.training.{script}"), f"train_{script}")(arguments["flags"])
+    else:
+        result, as_text = _COMMANDS[name](**arguments)
+        print(json.dumps(result) if as_json else printable(as_text(result)))

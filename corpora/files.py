@@ -8,13 +8,13 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from datasets import Features, List, Value
 
 from ..dialogue_kgd import Dialogue, DialogueError, Document
+from ..limits_kgd import MAX_FILE_BYTES, MAX_NESTING, require_within
 from ..turns_kgd import split_documents
 
 _TEXT = Value("string")
@@ -42,38 +42,66 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("kgd-windows-1252", _as_windows_1252)
 
 
+def decoded(data: Any) -> IO[str]:
+    """A buffered stream of bytes as text, in UTF-8, UTF-16 or Windows-1252."""
+    encoding = json.detect_encoding(data.peek(4)[:4])
+    return io.TextIOWrapper(data, encoding, "kgd-windows-1252" if encoding == "utf-8" else "strict")
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
-    """Streams a file's text, gzipped or not, in UTF-8, UTF-16 or Windows-1252."""
+    """Streams a file's text, gzipped or not."""
     with path.open("rb") as file:
         data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
-            encoding = json.detect_encoding(data.peek(4)[:4])
-            errors = "kgd-windows-1252" if encoding == "utf-8" else "strict"
-            with io.TextIOWrapper(data, encoding, errors) as text:
+            with decoded(data) as text:
                 yield text
         except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DialogueError(f"{path}: not a whole text file ({error})") from None
 
 
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        text = _within_limit(file.read(MAX_FILE_BYTES + 1), str(path))
+    if "\0" in text[:1024]:
+        raise DialogueError(f"{path}: not a text file")
+    return text
+
+
+def _within_limit(text: str, where: str) -> str:
+    require_within(len(text), MAX_FILE_BYTES, "characters to read at once", where=where, at_least=True)
+    return text
+
+
 def read_json_values(path: Path) -> Iterator[tuple[int, Any]]:
     """The records of a file and their line numbers: one a line, or else indented objects or one JSON array."""
     with open_text(path) as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if not _SPACE.fullmatch(line))
-        for number, line in lines:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_FILE_BYTES + 1), ""), 1):
+            where = f"{path}, line {number}"
             try:
-                records = list(_values(line, number))
-            except json.JSONDecodeError as error:
-                if error.pos < len(line.rstrip()):
-                    raise _not_json(path, number, error) from None
                 try:
-                    yield from _values("".join(chain([line], file)), number)
-                except json.JSONDecodeError as later_error:
-                    raise _not_json(path, number, later_error) from None
-                return
+                    records = list(_values(_within_limit(line, where), number))
+                except json.JSONDecodeError as error:
+                    if error.pos < len(line.rstrip()):
+                        raise
+                    records = list(_values(_within_limit(line + file.read(MAX_FILE_BYTES), where), number))
+            except json.JSONDecodeError as error:
+                raise _not_json(path, number, error) from None
             except RecursionError:
-                raise DialogueError(f"{path}, line {number}: JSON nested too deeply to read") from None
-            yield from records
+                raise DialogueError(f"{where}: JSON nested too deeply; the limit is {MAX_NESTING} levels") from None
+            for first_line, record in records:
+                _require_shallow(record, f"{path}, line {first_line}")
+                yield first_line, record
+
+
+def _require_shallow(value: Any, where: str) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        level = [held for held in level if isinstance(held, list | dict)]
+        if not level:
+            return
+        level = [item for held in level for item in (held.values() if isinstance(held, dict) else held)]
+    raise DialogueError(f"{where}: JSON nested too deeply; the limit is {MAX_NESTING} levels")
 
 
 def _values(text: str, line: int) -> Iterator[tuple[int, Any]]:

@@ -2,9 +2,10 @@
 
 import json
 import os
+import random
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -41,11 +42,15 @@ def prepare(
     mine_pools: bool = False,
     negatives: int = 15,
     seed: int = 0,
+    documents: Sequence[str | os.PathLike[str]] = (),
+    holdout: float = 0.0,
 ) -> dict[str, Any]:
     """Converts a corpus, or validates dialogue files. The arguments and the result are `kgd prepare --json`'s."""
     require_positive(negatives=negatives)
     if keep_dropped_turns and data != "wow":
         raise ValueError("--keep-dropped-turns applies to wow only.")
+    if documents and mine_pools:
+        raise ValueError("--documents and --mine-pools are two ways to build pools. Choose one.")
     with ExitStack() as stack:
         if data in CORPORA:
             output = output or cache_folder("prepared") / str(data)
@@ -54,15 +59,19 @@ def prepare(
             raise ValueError(f"--source is for a corpus ({', '.join(CORPORA)}), and {data} is not one.")
         else:
             conversion = _own_data(data, output)
+        if holdout:
+            conversion.splits = _held_out(conversion.splits, holdout, seed)
         splits = dict(
             sorted(conversion.splits.items(), key=lambda item: (item[0] != "train", item[0].startswith("test")))
         )
         if mine_pools:
             splits = {split: partial(with_mined_pools, read, negatives, seed) for split, read in splits.items()}
+        if documents:
+            splits = _grounded(splits, documents, conversion.notes)
         if output is None:
             counts = {split: count(_with_progress(split, read)) for split, read in splits.items()}
         else:
-            counts = _write(splits, Path(output), conversion.notes)
+            counts = _write(splits, Path(output), conversion.notes, corpus_name(data))
     return {"splits": counts, "notes": list(dict.fromkeys(conversion.notes)), "output": output and os.fspath(output)}
 
 
@@ -76,6 +85,16 @@ def prepared_corpus(name: str) -> Path:
             for note in prepare(name)["notes"]:
                 print(note, file=sys.stderr)
     return folder
+
+
+def corpus_name(data: Data) -> str | None:
+    """The corpus or Hub dataset that DATA is, or was prepared from. A user's own files have no public name."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    path = Path(data)
+    if _is_own_card(card := (path.parent if path.is_file() else path) / _CARD):
+        return next(yaml.safe_load_all(card.read_bytes())).get("pretty_name")
+    return os.fspath(data) if data in CORPORA or not path.exists() else None
 
 
 def _convert(
@@ -104,6 +123,34 @@ def _own_data(data: Data, output: str | os.PathLike[str] | None) -> Conversion:
     return conversion
 
 
+def _held_out(splits: Mapping[str, Reader], share: float, seed: int) -> dict[str, Reader]:
+    """Moves `share` of the dialogues to a validation split, and as many to a test split."""
+    if not 0 < share < 0.5:
+        raise ValueError(f"--holdout is the share of validation, and of test: above 0 and below 0.5, not {share}.")
+    if len(splits) != 1:
+        raise ValueError(f"--holdout divides one file, and this data already has splits: {', '.join(splits)}.")
+    [read] = splits.values()
+    total = sum(1 for _ in read())
+    size = max(1, int(share * total))
+    if total < 3:
+        raise ValueError(f"--holdout needs three dialogues or more, and there are {total}.")
+    names = ["validation"] * size + ["test"] * size + ["train"] * (total - 2 * size)
+    random.Random(seed).shuffle(names)
+
+    def part(split: str) -> Iterator[Dialogue]:
+        return (dialogue for dialogue, name in zip(read(), names, strict=True) if name == split)
+
+    return {split: partial(part, split) for split in ("train", "validation", "test")}
+
+
+def _grounded(splits: Mapping[str, Reader], paths: Sequence[Any], notes: list[str]) -> dict[str, Reader]:
+    from ..documents.grounding import Collection, with_retrieved_pools  # They build on this package's readers.
+
+    collection = Collection.from_paths(paths)
+    notes += [f"Skipped {file}: {reason}" for file, reason in collection.skipped.items()]
+    return {split: partial(with_retrieved_pools, read, collection, split == "train") for split, read in splits.items()}
+
+
 def _with_progress(split: str, read: Reader) -> Iterator[Dialogue]:
     return iter(tqdm(read(), desc=split, unit=" dialogues", disable=None))
 
@@ -114,7 +161,9 @@ def _written(dialogues: Iterator[Dialogue], file: IO[str]) -> Iterator[Dialogue]
         yield dialogue
 
 
-def _write(splits: Mapping[str, Reader], output: Path, notes: list[str]) -> dict[str, dict[str, float]]:
+def _write(
+    splits: Mapping[str, Reader], output: Path, notes: list[str], corpus: str | None
+) -> dict[str, dict[str, float]]:
     """Nothing in `output` changes until every split has been read, and only earlier output is ever replaced."""
     earlier = _earlier_splits(output)
     for split in splits:
@@ -128,16 +177,16 @@ def _write(splits: Mapping[str, Reader], output: Path, notes: list[str]) -> dict
                 counts[split] = count(_written(_with_progress(split, read), file))
             if not counts[split]["dialogues"]:
                 raise ValueError(" ".join([f"The {split} split has no usable dialogue.", *notes[-1:]]))
-        Path(scratch, _CARD).write_text(_card(list(dict.fromkeys([*earlier, *splits]))), encoding="utf-8")
+        Path(scratch, _CARD).write_text(_card(list(dict.fromkeys([*earlier, *splits])), corpus), encoding="utf-8")
         for name in [*(f"{split}.jsonl" for split in splits), _CARD]:
             Path(scratch, name).replace(output / name)
     notes += [f"{'Replaced' if split in splits else 'Kept'} an earlier run's {split}.jsonl." for split in earlier]
     return counts
 
 
-def _card(splits: list[str]) -> str:
+def _card(splits: list[str], corpus: str | None) -> str:
     files = [{"split": split, "path": f"{split}.jsonl"} for split in splits]
-    header = DatasetCardData(configs=[{"config_name": "default", "data_files": files}])
+    header = DatasetCardData(pretty_name=corpus, configs=[{"config_name": "default", "data_files": files}])
     DatasetInfosDict({"default": DatasetInfo(features=FEATURES)}).to_dataset_card_data(header)
     return f"---\n{header.to_yaml()}\n---\n\n{_CARD_TEXT}\n"
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from .. import load
+from .. import load, resolve
 from ..corpora.bm25 import Bm25Index
 from ..dialogue_kgd import Dialogue, Reply
 from ..inputs_kgd import Ranker
-from ..modeling_genks import PassageRanker
+from ..ranking_kgd import PassageRanker
 from ..turns_kgd import NO_KNOWLEDGE, last_turn
 from .predictions import System
 
@@ -53,7 +53,7 @@ _BASELINES: dict[str, Callable[[int], Ranker]] = {
 }
 
 
-def _device(name: str | None) -> torch.device:
+def choose_device(name: str | None) -> torch.device:
     """The named device, which must exist; by default an accelerator, if there is one."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name is None:
@@ -68,15 +68,15 @@ def load_system(name: str, *, seed: int = 0, ranker: str | None = None, device: 
     """A baseline by name, a cross-encoder, or a checkpoint's pipeline."""
     if name not in _BASELINES:
         try:
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(resolve(name), trust_remote_code=False)
         except OSError as error:
             raise OSError(f"{name} is no baseline ({', '.join(_BASELINES)}), and no model: {error}") from None
         if config.model_type in ("diffks", "genks"):
-            return load(name, ranker=ranker, device=_device(device))
+            return load(name, ranker=ranker, device=choose_device(device))
     if ranker is not None:
         raise ValueError(f"Only GenKS uses a passage ranker, and {name} is not a GenKS checkpoint.")
     if name in _BASELINES:
         return Baseline(_BASELINES[name](seed))
     cross_encoder = PassageRanker.from_pretrained(name)
-    cross_encoder.model.to(_device(device))
+    cross_encoder.model.to(choose_device(device))
     return Baseline(cross_encoder)

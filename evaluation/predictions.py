@@ -6,10 +6,12 @@ from itertools import islice
 from typing import Any, NotRequired, Protocol, TypedDict
 
 import torch
+from transformers import BatchFeature
 
-from ..dialogue_kgd import Dialogue, Knowledge, Message, Reference, Reply, new_message, validate_dialogue
+from ..dialogue_kgd import Dialogue, Document, Knowledge, Message, Reference, Reply, new_message, validate_dialogue
+from ..inputs_kgd import Ranker
 from ..overlap_kgd import sentence_key
-from ..turns_kgd import Turn, all_turns
+from ..turns_kgd import Sentence, Turn, all_turns, passage_text
 
 TurnKey = tuple[str, int]
 
@@ -44,13 +46,15 @@ class Prediction(TypedDict):
 
 @dataclass(frozen=True)
 class Mode:
-    """Whether earlier turns' sentences, and the current turn's, are `"predicted"` or `"gold"`."""
+    """Whether earlier turns' sentences, and the current turn's, are `"predicted"` or `"gold"`; and whether only
+    the `answerable` turns, those whose label names a sentence, are scored."""
 
     history: str = "predicted"
     knowledge: str = "predicted"
+    answerable: bool = False
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, value in [("history", self.history), ("knowledge", self.knowledge)]:
             if value not in ("predicted", "gold"):
                 raise ValueError(f"{name} must be 'predicted' or 'gold', not {value!r}.")
 
@@ -99,6 +103,7 @@ def episodes(rows: Iterable[Any], mode: Mode, limit: int | None = None) -> Itera
             for number, turn in enumerate(turns, 1)
             if (turn.message["knowledge"] if labelled else turn.message["content"]) is not None
             and (turn.pool or (labelled and mode.knowledge == "gold"))
+            and (not mode.answerable or turn.knowledge())
         ][:limit]
         if scored:
             yield Episode(dialogue, turns, scored)
@@ -160,6 +165,9 @@ def _answer(
         for episode, number, prediction in scored
     ]
     answers = system(requests, select=not given, reply=reply, return_passages=not given, batch_size=len(jobs) or 1)
+    rankings = {
+        id(prediction): answer.get("passages") for (_, _, prediction), answer in zip(scored, answers, strict=True)
+    }
     for (_, _, prediction), answer in zip(scored, answers, strict=True):
         prediction.update({"content": answer["content"], "knowledge": answer["knowledge"]})
         if answer.get("passages") and prediction["expected"]["knowledge"]:
@@ -183,7 +191,8 @@ def _answer(
             episode.request(number, mode, content=prediction["expected"]["content"], knowledge=prediction["knowledge"])
             for episode, number, prediction in answered
         ]
-        for (_, _, prediction), (loss, tokens) in zip(answered, _reply_losses(system, requests), strict=True):
+        losses = _reply_losses(system, requests, [rankings[id(prediction)] for _, _, prediction in answered])
+        for (_, _, prediction), (loss, tokens) in zip(answered, losses, strict=True):
             prediction.update({"reply_loss": loss, "reply_tokens": tokens})
     return [prediction for _, _, prediction in jobs]
 
@@ -194,9 +203,21 @@ def _passage_rank(answer: Reply, gold: Sequence[Knowledge]) -> int:
     return holds_gold.index(True) + 1 if any(holds_gold) else 0
 
 
+def _as_ranked(passages: Sequence[Document]) -> Ranker:
+    """Repeats a ranking that has been made, to save making it again."""
+    order = [passage_text([Sentence(text, passage["title"]) for text in passage["sentences"]]) for passage in passages]
+    return lambda _, texts: [-order.index(text) if text in order else -len(order) for text in texts]
+
+
 @torch.no_grad()
-def _reply_losses(chat: Any, dialogues: list[Dialogue]) -> Iterable[tuple[float, int]]:
+def _reply_losses(chat: Any, dialogues: list[Dialogue], rankings: list[Any]) -> Iterable[tuple[float, int]]:
     """The loss and length of each real reply, given the sentence that its message names."""
-    inputs = chat.processor(dialogues, ranker=chat.model.ranker, select=False).to(chat.device)
+    features = [
+        chat.processor(dialogue, ranker=_as_ranked(ranking) if ranking else chat.model.ranker, select=False)
+        .turns[0]
+        .features
+        for dialogue, ranking in zip(dialogues, rankings, strict=True)
+    ]
+    inputs = BatchFeature(chat.processor.collate(features)).to(chat.device)
     losses = -chat.model(**inputs).reply_log_probs.sum(1)
     return zip(losses.tolist(), (inputs["labels"][:, 1:] != -100).sum(1).tolist(), strict=True)

@@ -13,12 +13,15 @@ from transformers import Pipeline
 from ..corpora.glove import read_glove
 from ..corpora.loading import Splits
 from ..corpora.locating import Data
+from ..corpora.preparing import corpus_name
 from ..inputs_kgd import require_positive
-from ..modeling_genks import PassageRanker
+from ..ranking_kgd import PassageRanker
 from .baselines import load_system
 from .predictions import Mode, Prediction, System, episodes, predict
 from .records import PredictionsFile
 from .scoring import F1, accuracy_by_turn, reply_measures, score, selection_measures
+
+_INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "custom_pipelines", "ranker", "transformers_version"}
 
 
 def evaluate(
@@ -37,9 +40,10 @@ def evaluate(
     ranker: str | None = None,
     batch_size: int = 8,
     device: str | None = None,
+    answerable: bool = False,
 ) -> dict[str, Any]:
     """Scores a model, a pipeline or a baseline. The arguments and the result are `kgd evaluate --json`'s."""
-    mode = Mode(history, knowledge)
+    mode = Mode(history, knowledge, answerable)
     require_positive(limit=limit, batch_size=batch_size)
     if knowledge == "gold" and not reply:
         raise ValueError("With gold knowledge and no replies, there is nothing to score.")
@@ -66,10 +70,11 @@ def evaluate(
         name, system = getattr(getattr(model, "model", None), "name_or_path", "") or type(model).__name__, model
     others = {baseline: load_system(baseline, seed=seed, device=device) for baseline in baselines}
     settings = {"model": name, "data": splits.name, "split": split, **vars(mode), "limit": limit, "seed": seed}
+    settings["model_digest"] = model_digest(system)
     file = None
     if predictions is not None:
-        digests = {"model_digest": _model_digest(system), "data_digest": _digest(repr(row).encode() for row in rows)}
-        file = PredictionsFile(Path(predictions), {**settings, "reply": reply, **digests})
+        data_digest = _digest(repr(row).encode() for row in rows)
+        file = PredictionsFile(Path(predictions), {**settings, "reply": reply, "data_digest": data_digest})
 
     def run(name: str, system: System, file: PredictionsFile | None) -> dict[str, Any]:
         done = file.done if file else None
@@ -77,7 +82,13 @@ def evaluate(
         scored = (turn for turn in (file.record(made) if file else made) if "expected" in turn)
         return _scores(list(tqdm(scored, desc=name, total=sum(sizes), unit="turn")), mode, glove)
 
-    report = {**settings, "turns": sum(sizes), "dialogues": len(sizes), **run(name, system, file)}
+    report = {
+        **settings,
+        "corpus": corpus_name(data),
+        "turns": sum(sizes),
+        "dialogues": len(sizes),
+        **run(name, system, file),
+    }
     return {**report, "baselines": {name: run(name, system, None) for name, system in others.items()}}
 
 
@@ -101,8 +112,8 @@ def _digest(parts: Iterable[bytes]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _model_digest(system: Any) -> str:
-    """Tells a changed system from the one that began a predictions file: by its settings, and a sample of weights."""
+def model_digest(system: Any) -> str:
+    """Tells one system from another, wherever it was loaded from: by its settings, and a sample of its weights."""
     model = getattr(system, "model", None)
     rankers = [getattr(model, "ranker", None), getattr(system, "scores", None)]
     modules = [model, *(ranker.model for ranker in rankers if isinstance(ranker, PassageRanker))]
@@ -111,8 +122,13 @@ def _model_digest(system: Any) -> str:
     settings = []
     if isinstance(system, Pipeline):
         holders = [system.processor, system.model.config, getattr(model, "generation_config", None)]
+        holders += [module.config for module in modules[1:]]
         settings = [
-            *(holder.to_dict() for holder in holders if holder),
+            *(
+                {key: value for key, value in holder.to_dict().items() if key not in _INCIDENTAL}
+                for holder in holders
+                if holder
+            ),
             system._preprocess_params,
             system._forward_params,
         ]

@@ -61,6 +61,14 @@ class _GoldOutsidePool(metrics.SummedMetric):
         ]
 
 
+class _CitesNothing(metrics.SummedMetric):
+    scores = ("cites_nothing",)
+
+    @staticmethod
+    def statistics(chosen: metrics.Texts) -> metrics.Rows:
+        return [[not sentence] for sentence in chosen]
+
+
 @dataclass(frozen=True)
 class Measure:
     """A metric, the turns it `applies` to, and the `inputs` it takes from each."""
@@ -119,6 +127,12 @@ def selection_measures(predictions: Sequence[Prediction]) -> Iterator[Measure]:
         yield Measure(ACCURACY.metric, _selects, lambda turn: (_chosen(turn), _any_gold(turn)), "multi_reference_")
     yield from _by_kind_of_label(
         Measure(metrics.PassageRecall, lambda turn: "passage_rank" in turn, lambda turn: (turn["passage_rank"],))
+    )
+    yield Measure(
+        _CitesNothing, lambda turn: _selects(turn) and _gold(turn), lambda turn: (_chosen(turn),), "answerable_"
+    )
+    yield Measure(
+        _CitesNothing, lambda turn: _selects(turn) and not _gold(turn), lambda turn: (_chosen(turn),), "unanswerable_"
     )
     yield Measure(_GoldOutsidePool, lambda turn: turn.get("pool"), lambda turn: (_gold(turn), turn["pool"]))
 

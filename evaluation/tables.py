@@ -35,7 +35,7 @@ def _tables(systems: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
 
 
 def format_report(report: Mapping[str, Any]) -> str:
-    size = f"{report['turns']} turns in {report['dialogues']} dialogues"
+    size = f"{report['turns']}{' answerable' if report['answerable'] else ''} turns in {report['dialogues']} dialogues"
     sample = "" if report["limit"] is None else f", sampled with seed {report['seed']}"
     heading = (
         f"{report['data']}, {report['split']} split: {size}{sample}\n"

@@ -1,4 +1,8 @@
-from kgd.training.diffks import train_diffks
+"""Trains DiffKS: `kgd train diffks` as a script, for `accelerate launch`."""
+
+import sys
+
+from kgd_cli import main
 
 if __name__ == "__main__":
-    train_diffks()
+    sys.exit(main(["train", "diffks", *sys.argv[1:]]))

@@ -1,4 +1,8 @@
-from kgd.training.genks import train_genks
+"""Trains GenKS: `kgd train genks` as a script, for `accelerate launch`."""
+
+import sys
+
+from kgd_cli import main
 
 if __name__ == "__main__":
-    train_genks()
+    sys.exit(main(["train", "genks", *sys.argv[1:]]))

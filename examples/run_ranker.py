@@ -1,4 +1,8 @@
-from kgd.training.ranker import train_ranker
+"""Trains GenKS's passage ranker: `kgd train ranker` as a script, for `accelerate launch`."""
+
+import sys
+
+from kgd_cli import main
 
 if __name__ == "__main__":
-    train_ranker()
+    sys.exit(main(["train", "ranker", *sys.argv[1:]]))

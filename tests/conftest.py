@@ -5,10 +5,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-# Before the libraries read them: the tests start from empty caches and never reach a hub.
+ONLINE = dict(os.environ)
+"""The user's own environment, for the few tests of the starter that download its base models."""
+
+# Before the libraries read them: the other tests start from empty caches and never reach a hub.
 _HOME = tempfile.TemporaryDirectory(prefix="kgd-tests-")
 for _name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE", "HF_MODULES_CACHE", "HF_METRICS_CACHE"):
     os.environ.pop(_name, None)
+os.environ.pop("HF_TOKEN", None)
 os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
 
 import pytest  # noqa: E402
@@ -80,12 +84,13 @@ def command(capsys):
 
 @pytest.fixture
 def new_process(tmp_path):
-    def run(code, *arguments):
+    def run(code, *arguments, env=None):
         done = subprocess.run(
             [sys.executable, "-c", code, *map(str, arguments)],
             capture_output=True,
             text=True,
             cwd=tmp_path,
+            env=env,
             stdin=subprocess.DEVNULL,
         )
         assert done.returncode == 0, done.stderr
@@ -150,6 +155,16 @@ def genks_folder(tmp_path_factory, tiny_bart, tiny_ranker):
     model.ranker = kgd.PassageRanker.from_pretrained(tiny_ranker)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def citing_folder(tmp_path_factory, genks_folder):
+    """The same, with a vote that makes it always cite a sentence, and replies of several words."""
+    chat = kgd.load(genks_folder)
+    chat.model.ranker.model.config.vote = [0, 0, 0, 100]
+    chat.model.final_logits_bias[0, chat.processor.tokenizer.encode(" tea", add_special_tokens=False)] = 50
+    chat.save_pretrained(folder := tmp_path_factory.mktemp("citing"))
     return folder
 
 

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from conftest import ROOT
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoProcessor, pipeline
 
@@ -13,6 +14,7 @@ RESAVE_WITHOUT_KGD = """
 import json, sys
 sys.modules["kgd"] = None
 import torch
+from conftest import ROOT
 from transformers import AutoModel, AutoProcessor, pipeline
 
 jobs, dialogues = json.loads(sys.argv[1]), json.loads(sys.argv[2])
@@ -83,6 +85,26 @@ def test_a_missing_tensor_is_an_error(checkpoint, tmp_path):
     save_file({name: tensor.clone() for name, tensor in tensors.items() if name != lost}, weights)
     with pytest.raises(OSError, match=lost):
         kgd.load(weights.parent)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "ranker/model.safetensors"])
+@pytest.mark.parametrize("kept", [0, 0.001, 0.9])
+def test_a_truncated_weights_file_is_an_error(genks_folder, tmp_path, name, kept):
+    weights = shutil.copytree(genks_folder, tmp_path / "copy") / name
+    weights.write_bytes(weights.read_bytes()[: int(kept * weights.stat().st_size)])
+    with pytest.raises(OSError, match="cut short"):
+        kgd.load(tmp_path / "copy")
+
+
+@pytest.mark.parametrize("name", ["genks", "diffks"])
+def test_a_checkpoint_of_format_1_gives_the_outputs_it_gave_when_saved(name):
+    folder = ROOT / "tests" / "checkpoints" / "format-1"
+    saved = json.loads((folder / "expected.json").read_text())
+    chat = kgd.load(folder / name)
+    for reply, expected in zip(chat(saved["dialogues"], num_candidates=3), saved[name], strict=True):
+        assert reply["content"] == expected["content"]
+        for field in ("knowledge", "candidates"):
+            assert reply[field] == [pytest.approx(cited, abs=1e-4) for cited in expected[field]]
 
 
 def test_a_newer_format_is_refused(checkpoint, tmp_path):

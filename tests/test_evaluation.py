@@ -261,3 +261,20 @@ def test_baselines_land_near_the_reference_figures(shared_data, file, turns, fir
     assert (report["turns"], report["accuracy"]) == (turns, pytest.approx(first, abs=0.05))
     assert report["baselines"]["bm25"]["accuracy"] == pytest.approx(bm25, abs=1.5)
     assert report["baselines"]["random"]["accuracy"] == pytest.approx(3.2, abs=2.5)
+
+
+def test_citing_nothing_is_counted_apart_for_answerable_turns(write_jsonl):
+    labels = [["Tea is hot."], ["Tea is hot."], [], [], [], []]
+    rows = [
+        {"documents": ["Tea is hot."], "messages": [{"role": "assistant", "content": "So.", "knowledge": k}]}
+        for k in labels
+    ]
+    data = write_jsonl([{**row, "topic": "cite" if number in (0, 2) else ""} for number, row in enumerate(rows)])
+
+    def system(dialogues, **_):
+        cited = [{"title": "", "sentence": "Tea is hot."}]
+        return [{"content": "So.", "knowledge": cited if dialogue["topic"] else []} for dialogue in dialogues]
+
+    report = evaluate(system, data)
+    assert (report["answerable_cites_nothing"], report["unanswerable_cites_nothing"]) == (50, 75)
+    assert evaluate(system, data, answerable=True)["turns"] == 2

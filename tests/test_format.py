@@ -121,6 +121,8 @@ def test_prepare_counts(command, write_jsonl):
         "with_pool": 4,
         "gold_outside_pool": 1,
         "mean_pool_size": 3,
+        "pseudo_label_mean_f1": 0,
+        "pseudo_label_clear_percent": 0,
     }
     assert "gold outside pool" in command("prepare", path)
 

@@ -282,3 +282,20 @@ def test_without_a_ranker_the_newest_message_counts_most(processor):
     messages = [{"role": "user", "content": text} for text in ("Is milk cold?", "I see, thank you.", "Do bees sting?")]
     dialogue = {"documents": ["Milk is cold.", "Bees sting."], "messages": messages}
     assert "<k1> Bees sting." in text_of(processor, dialogue, ranker=None)
+
+
+def test_the_rankers_vote_adds_its_terms_to_the_logits(genks_folder):
+    chat = kgd.load(genks_folder)
+    sentences = ["Tea is green.", "Bees make honey."]
+    dialogue = {
+        "documents": [{"title": "Facts", "sentences": sentences}],
+        "messages": [{"role": "assistant", "content": "Green.", "knowledge": sentences[:1]}],
+    }
+    dialogue["messages"].append({"role": "user", "content": "Bees?"})
+    ranker = chat.model.ranker
+    before = chat.model(**chat.processor(dialogue, ranker=ranker)).selection_logits[0, :3]
+    ranker.model.config.vote = [2, 3, -5, 7]
+    after = chat.model(**chat.processor(dialogue, ranker=ranker)).selection_logits[0, :3]
+    passage, first, second = ranker("Bees? | Green.", [f"Facts: {text}" for text in [" ".join(sentences), *sentences]])
+    expected = [0, 2 * passage + 3 * first - 5 + 7, 2 * passage + 3 * second + 7]
+    assert (after - before).tolist() == pytest.approx(expected, abs=1e-4)

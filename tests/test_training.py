@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import ROOT
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from strategies import before_each_reply, with_reply
-from transformers import AutoModel
+from transformers import AutoConfig, AutoModel
 
 import kgd
 from kgd.evaluation import evaluate
@@ -89,6 +89,71 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, capsys,
     resumed = train(script, flags)
     assert f"Resuming from {resumed / 'checkpoint-2'}" in capsys.readouterr().err
     torch.testing.assert_close(load_file(resumed / "model.safetensors"), load_file(whole / "model.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("script", "flags"), [("genks", "--lora_rank 2"), ("genks", ""), ("ranker", "--lora_rank 2"), ("diffks", "")]
+)
+def test_a_checkpoint_from_mid_training_loads_by_itself(
+    train, tiny_ranker, sample, tmp_path, new_process, script, flags
+):
+    flags += " --max_steps 2 --save_steps 1 --eval_strategy no --learning_rate 1e-2"
+    output = train(script, flags, *(["--ranker", tiny_ranker] if script == "genks" else []))
+    last = shutil.move(output / "checkpoint-2", tmp_path / "moved")
+    assert not list(last.glob("*.bin"))
+    if script == "ranker":
+        theirs, ours = (kgd.PassageRanker.from_pretrained(path)("Tea?", ["Tea.", "Moon."]) for path in (last, output))
+        assert theirs == pytest.approx(ours, abs=1e-5)
+        return
+    torch.testing.assert_close(kgd.load(last).model.state_dict(), kgd.load(output).model.state_dict())
+    if "lora" in flags:
+        code = "import json, sys, transformers; sys.modules['kgd'] = None\n"
+        code += (
+            "print(json.dumps(transformers.pipeline(model='moved', trust_remote_code=True)(json.loads(sys.argv[1]))))"
+        )
+        assert json.loads(new_process(code, json.dumps(sample[0]))) == kgd.load(last)(sample[0])
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker"])
+@pytest.mark.parametrize("rank", [0, 2, 4])
+def test_training_goes_on_from_an_adapter(train, script, rank):
+    first = train(script, "--lora_rank 2 --max_steps 2 --eval_strategy no --learning_rate 1e-2", output="first")
+    flags = f"--lora_rank {rank} --max_steps 1 --learning_rate 0 --model_name_or_path"
+    second = train(script, flags, first / "checkpoint-2")
+    torch.testing.assert_close(load_file(second / "model.safetensors"), load_file(first / "model.safetensors"))
+    assert [run["steps"] for run in AutoConfig.from_pretrained(second).training_history] == [2, 1]
+
+
+def test_an_adapter_that_lacks_a_tensor_is_an_error(train):
+    weights = train("genks", "--lora_rank 2 --max_steps 1") / "checkpoint-1" / "adapter_model.safetensors"
+    tensors = load_file(weights)
+    for part in ("pointer", "identifier_embeddings", "layers.1.fc1.lora_A"):
+        save_file(
+            {name: tensor.clone() for name, tensor in tensors.items() if part not in name},
+            copy := weights.with_name("x"),
+        )
+        copy.replace(weights)
+        with pytest.raises(OSError, match=part):
+            kgd.load(weights.parent)
+
+
+def test_a_calibrated_ranker_scores_below_zero_where_there_is_no_answer(train, write_jsonl):
+    def asked(question, knowledge):
+        documents = ["Tea is green.", "Bees make honey."]
+        return with_reply(
+            {"documents": documents, "messages": [{"role": "user", "content": question}]}, "So.", knowledge
+        )
+
+    data = write_jsonl([asked("tea", ["Tea is green."]), asked("moon", [])])
+    flags = "--vote 1 1 0 0 --max_steps 40 --learning_rate 5e-3 --dropout 0 --eval_strategy no --save_strategy no"
+    ranker = kgd.PassageRanker.from_pretrained(train("ranker", flags, data=data))
+    assert ranker("tea", ["Tea is green."])[0] > 0 > max(ranker("moon", ["Tea is green.", "Bees make honey."]))
+    assert ranker.vote == (1, 1, 0, 0)
+
+
+def test_last_turn_only(train, capsys):
+    train("genks", "--max_steps 1 --eval_strategy no --last_turn_only")
+    assert "12 training turns." in capsys.readouterr().err
 
 
 def test_a_finished_model_is_not_overwritten_silently(train):
@@ -184,9 +249,10 @@ def test_the_variants_train_and_answer(train, sample, task, replies):
 def test_each_recipe_runs(train, recipe):
     script = recipe.partition("-")[0]
     output = train(script, f"--recipe {recipe} --max_steps 2")
-    used = torch.load(output / "checkpoint-2" / "training_args.bin", weights_only=False)
-    assert used.learning_rate == (5e-4 if script == "diffks" else 2e-5)
-    if script == "genks":
+    [run] = AutoConfig.from_pretrained(output).training_history
+    is_starter = recipe.endswith("starter")
+    assert run["settings"]["learning_rate"] == (4e-4 if is_starter else 5e-4 if script == "diffks" else 2e-5)
+    if script == "genks" and not is_starter:
         config = kgd.load(output).model.config
         assert not (config.pointer or config.focus or config.balance_losses)
 

@@ -72,12 +72,12 @@ def parse(
         parser.set_defaults(learning_rate=4e-4 if given.lora_rank else 2e-5)
     parser.set_defaults(**_schedule(settings))
     arguments, training = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
-    if training.push_to_hub:
-        parser.error("--push_to_hub is not supported: train, then upload output_dir without its checkpoint-* folders")
     if training.label_smoothing_factor:
         parser.error("--label_smoothing_factor is not supported: these models compute their own losses")
     training.dataloader_pin_memory &= training.device.type == "cuda"
-    volatile = {"hub_token", "output_dir", "overwrite_output_dir", "resume_from_checkpoint"}
+    training._n_gpu = min(training.n_gpu, 1)  # DataParallel would cut across our batches. Use `accelerate launch`.
+    volatile = {"output_dir", "overwrite_output_dir", "resume_from_checkpoint", "push_to_hub"}
+    volatile |= {name for name in settings if name.startswith("hub_")}
     return arguments, training, json.loads(json.dumps({name: settings[name] for name in settings.keys() - volatile}))
 
 

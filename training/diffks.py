@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from datasets import Dataset, Features, List, Value
 from tqdm.auto import tqdm
-from transformers import PreTrainedTokenizerBase, Trainer
+from transformers import PreTrainedTokenizerBase
 
 from ..configuration_kgd import DiffKSConfig
 from ..corpora.glove import read_glove
@@ -23,6 +23,7 @@ from ..turns_kgd import all_turns
 from ..words_kgd import SPECIAL_TOKENS, split_words, word_tokenizer
 from .arguments import RunArguments, option, parse
 from .run import Run
+from .saving import SavingTrainer
 
 _DEFAULTS = {
     "learning_rate": 5e-4,
@@ -147,7 +148,7 @@ def _match_encoders(model: DiffKSModel) -> None:
     model.context_encoder.load_state_dict(model.knowledge_encoder.state_dict())
 
 
-class _DiffKSTrainer(Trainer):
+class _DiffKSTrainer(SavingTrainer):
     """Validation also answers the dialogues as `kgd evaluate` does, with the model's own earlier selections."""
 
     eval_dialogues: Dataset

@@ -1,5 +1,6 @@
 """Trains GenKS."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,15 +10,17 @@ import torch
 from datasets import Features, List, Value
 from peft import PeftModel
 from torch import Tensor
-from transformers import AutoConfig, EvalPrediction, Trainer
+from transformers import AutoConfig, EvalPrediction, PreTrainedConfig
 
-from ..adapter_kgd import read_adapter
+from .. import resolve
 from ..configuration_kgd import GenKSConfig
-from ..modeling_genks import GenKSModel, PassageRanker, Pointer
+from ..modeling_genks import RANKER_FOLDER, GenKSModel, Pointer, load_ranker
 from ..processing_kgd import GenKSProcessor
+from ..ranking_kgd import PassageRanker
 from .arguments import BackboneArguments, option, parse
-from .lora import TrainableIdentifiers, continue_adapter, with_lora
+from .lora import Adapter, TrainableIdentifiers, adapter_to_continue, with_lora
 from .run import Run, dropout_settings
+from .saving import SavingTrainer
 
 _DEFAULTS = {"learning_rate": None, "train_sampling_strategy": "group_by_length", "metric_for_best_model": "loss"}
 _DEMONSTRATION = {
@@ -51,7 +54,8 @@ _PROCESSOR_SETTINGS = (
 @dataclass
 class GenKSArguments(BackboneArguments):
     model_name_or_path: str = option(
-        "facebook/bart-base", "A BART, or a GenKS checkpoint, which keeps its settings unless flags change them."
+        "facebook/bart-base",
+        "A BART; or `starter` or a GenKS checkpoint, which keeps its settings unless flags change them.",
     )
     ranker: str | None = option(None, "A passage ranker to save with the model, such as run_ranker.py's output.")
     task: str = field(
@@ -87,9 +91,7 @@ def train_genks(argv: Sequence[str] | None = None) -> Path:
         trained.save_pretrained(output)
 
     identifiers = TrainableIdentifiers(model) if arguments.lora_rank else None
-    trainable = with_lora(model, arguments.lora_rank, modules_to_save=["identifier_embeddings", "pointer"])
-    if adapter:
-        continue_adapter(trainable, adapter)
+    trainable = with_lora(model, arguments.lora_rank, adapter, modules_to_save=["identifier_embeddings", "pointer"])
     trainer = _GenKSTrainer(
         trainable,
         training,
@@ -98,11 +100,12 @@ def train_genks(argv: Sequence[str] | None = None) -> Path:
         eval_dataset=validation,
         processing_class=processor,
         compute_metrics=selection_accuracy,
+        adapter_base=adapter.base if adapter else arguments.model_name_or_path,
     )
     return run.train(trainer, save)
 
 
-class _GenKSTrainer(Trainer):
+class _GenKSTrainer(SavingTrainer):
     def prediction_step(
         self, model: GenKSModel | PeftModel, inputs: dict[str, Any], *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -113,35 +116,45 @@ class _GenKSTrainer(Trainer):
         return output.loss, output.selection_logits.argmax(-1), inputs["labels"][:, :1]
 
 
-def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor, dict[str, Tensor]]:
-    """The model and its processor. To go on training an adapter with LoRA: its base, and the adapter beside it."""
-    name = arguments.model_name_or_path
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.model_type not in ("bart", "genks"):
-        raise ValueError(f"GenKS is trained from a BART or a GenKS checkpoint, and {name} is a {config.model_type}.")
+def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor, Adapter | None]:
+    """The model and its processor. To go on training an adapter with LoRA, the model is that adapter's base."""
+    name = resolve(arguments.model_name_or_path)
+    config = _config(name)
     is_genks = isinstance(config, GenKSConfig)
     values = {**vars(arguments), "max_passage_sentences": arguments.max_passage_sentences or None}
     values = {key: value for key, value in values.items() if key in given or not is_genks}
     for_processor = {key: values[key] for key in _PROCESSOR_SETTINGS if key in values}
-    for_model = {key: values[key] for key in _MODEL_SETTINGS if key in values}
+    for_model = {key: values[key] if key in values else getattr(config, key) for key in _MODEL_SETTINGS}
     for_model |= dropout_settings(config, arguments.dropout)
-    adapter = read_adapter(name) if is_genks and config.adapter_base and arguments.lora_rank else {}
-    if adapter:
-        processor = GenKSProcessor.from_pretrained(name, **for_processor)
-        for_model = {key: getattr(config, key) for key in _MODEL_SETTINGS} | for_model
-        model = GenKSModel.from_backbone(config.adapter_base, processor.identifier_ids, **for_model)
-    elif is_genks:
-        processor = GenKSProcessor.from_pretrained(name, **for_processor)
-        wants_pointer = for_model.pop("pointer", config.pointer)
-        model = GenKSModel.from_pretrained(name, **for_model)
-        if wants_pointer != config.pointer:
-            model.config.pointer, model.pointer = wants_pointer, Pointer(config.d_model) if wants_pointer else None
-    else:
-        processor = GenKSProcessor.from_backbone(name, **for_processor)
-        model = GenKSModel.from_backbone(name, processor.identifier_ids, **for_model)
+    processor = (GenKSProcessor.from_pretrained if is_genks else GenKSProcessor.from_backbone)(name, **for_processor)
     if processor.max_length > config.max_position_embeddings:
         raise ValueError(f"--max_length is {processor.max_length}, and {name} reads {config.max_position_embeddings}.")
+
+    adapter = adapter_to_continue(name, config, arguments.lora_rank)
+    model = _model(adapter.base if adapter else name, processor, for_model)
+    model.config.training_history = getattr(config, "training_history", None)
     model.generation_config.max_new_tokens = processor.max_reply_tokens
     if arguments.ranker:
-        model.ranker = PassageRanker.from_pretrained(arguments.ranker)
+        model.ranker = PassageRanker.from_pretrained(resolve(arguments.ranker, RANKER_FOLDER))
+    elif adapter:
+        model.ranker = load_ranker(name, config)
     return model, processor, adapter
+
+
+def _config(name: str | os.PathLike[str]) -> PreTrainedConfig:
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type not in ("bart", "genks"):
+        raise ValueError(f"GenKS is trained from a BART or a GenKS checkpoint, and {name} is a {config.model_type}.")
+    return config
+
+
+def _model(name: str | os.PathLike[str], processor: GenKSProcessor, settings: dict[str, Any]) -> GenKSModel:
+    if not isinstance(config := _config(name), GenKSConfig):
+        return GenKSModel.from_backbone(name, processor.identifier_ids, **settings)
+    model = GenKSModel.from_pretrained(name, **{**settings, "pointer": config.pointer})
+    if settings["pointer"] != config.pointer:
+        model.config.pointer, model.pointer = (
+            settings["pointer"],
+            Pointer(config.d_model) if settings["pointer"] else None,
+        )
+    return model

@@ -1,33 +1,47 @@
 """LoRA through peft, with GenKS's identifier embeddings trained beside it."""
 
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..adapter_kgd import LORA_SCALE, PEFT_PREFIX
+from ..adapter_kgd import LORA_SCALE, PEFT_PREFIX, read_adapter
 from ..modeling_genks import GenKSModel
 
 
-def with_lora(model: PreTrainedModel, rank: int, **options: Any) -> PreTrainedModel | PeftModel:
+class Adapter(NamedTuple):
+    base: str
+    tensors: Mapping[str, Tensor]
+
+
+def adapter_to_continue(checkpoint: str | os.PathLike[str], config: PreTrainedConfig, rank: int) -> Adapter | None:
+    """LoRA on an adapter checkpoint trains that adapter further, so that the result has the same base."""
+    base = getattr(config, "adapter_base", None)
+    if not (base and rank):
+        return None
+    tensors = read_adapter(checkpoint)
+    if rank < (trained := max(len(tensor) for name, tensor in tensors.items() if "lora_A" in name)):
+        raise ValueError(f"This model is an adapter of rank {trained}, so --lora_rank must be {trained} or more, or 0.")
+    return Adapter(base, tensors)
+
+
+def with_lora(model: PreTrainedModel, rank: int, start: Adapter | None, **options: Any) -> PreTrainedModel | PeftModel:
+    """Any ranks beyond those of `start` begin as new ones do, with no effect."""
     if not rank:
         return model
     config = LoraConfig(r=rank, lora_alpha=LORA_SCALE * rank, target_modules="all-linear", **options)
-    return get_peft_model(model, config)
-
-
-def continue_adapter(model: PeftModel, adapter: Mapping[str, Tensor]) -> None:
-    """Starts from a trained adapter. Any ranks beyond its own start as new ones do, with no effect."""
-    tensors = get_peft_model_state_dict(model, save_embedding_layers=False)
-    for name, tensor in tensors.items():
-        trained = adapter[name.removeprefix(PEFT_PREFIX)]
-        if any(old > new for old, new in zip(trained.shape, tensor.shape, strict=True)):
-            raise ValueError(f"To go on training this model's adapter, --lora_rank must be {min(trained.shape)} or more.")
-        tensor[tuple(map(slice, trained.shape))] = trained
-    set_peft_model_state_dict(model, tensors)
+    adapted = get_peft_model(model, config)
+    if start:
+        tensors = get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        for name, trained in start.tensors.items():
+            if PEFT_PREFIX + name in tensors:
+                tensors[PEFT_PREFIX + name][tuple(map(slice, trained.shape))] = trained
+        set_peft_model_state_dict(adapted, tensors)
+    return adapted
 
 
 class TrainableIdentifiers:

@@ -10,16 +10,19 @@ from typing import Any
 import torch
 from datasets import Features, List, Value
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, EvalPrediction, Trainer
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, EvalPrediction
 
+from .. import resolve
+from ..adapter_kgd import merge_adapter, read_adapter
 from ..inputs_kgd import pad, require_positive
-from ..modeling_genks import PassageRanker
+from ..modeling_genks import RANKER_FOLDER
 from ..overlap_kgd import sentence_key
-from ..processing_kgd import ranker_query
+from ..ranking_kgd import PassageRanker, Vote, ranker_query
 from ..turns_kgd import Turn, cut_passages, passage_text
 from .arguments import BackboneArguments, option, parse
-from .lora import with_lora
+from .lora import Adapter, adapter_to_continue, with_lora
 from .run import Run, dropout_settings
+from .saving import SavingTrainer
 
 _DEFAULTS = {
     "learning_rate": None,
@@ -41,40 +44,60 @@ _DEMONSTRATION = {"output_dir": "runs/demo-ranker", "lora_rank": 16, "dropout": 
 
 @dataclass
 class RankerArguments(BackboneArguments):
-    model_name_or_path: str = option("distilbert/distilbert-base-uncased", "An encoder, or a cross-encoder.")
+    model_name_or_path: str = option("distilbert/distilbert-base-uncased", "An encoder, a cross-encoder or `starter`.")
     negatives: int = option(7, "How many of a turn's other passages are drawn in each epoch. Validation uses all.")
     max_history_tokens: int = option(128, "The ranker reads this many tokens of the topic and the newest messages.")
     calibrate: bool = option(False, "Also learn from turns that use no knowledge, so that a score below 0 means no.")
+    vote: list[float] | None = option(
+        None, "Give the ranker a say in GenKS's selection: PASSAGE SENTENCE REPEAT BIAS. It implies --calibrate."
+    )
 
 
 def train_ranker(argv: Sequence[str] | None = None) -> Path:
     arguments, training, settings = parse(RankerArguments, argv, _DEFAULTS, _DEMONSTRATION)
     require_positive(negatives=arguments.negatives, max_history_tokens=arguments.max_history_tokens)
     run = Run("run_ranker.py", arguments, training, settings)
+    ranker, adapter = _load(arguments)
+    calibrate = arguments.calibrate or ranker.vote is not None
     train, validation = run.examples(
-        partial(_examples, max_sentences=arguments.max_passage_sentences or None, calibrate=arguments.calibrate),
+        partial(_examples, max_sentences=arguments.max_passage_sentences or None, calibrate=calibrate),
         _FEATURES,
         "they have no gold sentence in their pool, or no other passage to contrast it with",
     )
-    name = arguments.model_name_or_path
-    config = AutoConfig.from_pretrained(name, num_labels=1, trust_remote_code=False)
-    config.update({"max_history_tokens": arguments.max_history_tokens, **dropout_settings(config, arguments.dropout)})
-    model = AutoModelForSequenceClassification.from_pretrained(name, config=config, ignore_mismatched_sizes=True)
-    ranker = PassageRanker(model, AutoTokenizer.from_pretrained(name))
     trainer = _RankerTrainer(
-        with_lora(model, arguments.lora_rank, task_type="SEQ_CLS"),
+        with_lora(ranker.model, arguments.lora_rank, adapter, task_type="SEQ_CLS"),
         training,
         data_collator=partial(_collate, ranker),
         train_dataset=train,
         eval_dataset=validation,
         processing_class=ranker.tokenizer,
         compute_metrics=_recall,
-        calibrate=arguments.calibrate,
+        calibrate=calibrate,
+        adapter_base=adapter.base if adapter else arguments.model_name_or_path,
     )
     trainer.train_dataset = train.with_transform(
         lambda batch: _draw_passages(batch, arguments.negatives, (training.seed, int(trainer.state.epoch or 0)))
     )
     return run.train(trainer, lambda trained, output: PassageRanker(trained, ranker.tokenizer).save_pretrained(output))
+
+
+def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter | None]:
+    """To go on training an adapter with LoRA, the ranker is that adapter's base."""
+    name = resolve(arguments.model_name_or_path, RANKER_FOLDER)
+    config = AutoConfig.from_pretrained(name, num_labels=1, trust_remote_code=False)
+    config.update({"max_history_tokens": arguments.max_history_tokens, **dropout_settings(config, arguments.dropout)})
+    if arguments.vote:
+        if len(arguments.vote) != len(Vote._fields):
+            raise ValueError(f"--vote takes {len(Vote._fields)} numbers: {', '.join(Vote._fields)}.")
+        config.vote = arguments.vote
+    adapter = adapter_to_continue(name, config, arguments.lora_rank)
+    base = vars(config).pop("adapter_base", None)
+    model = AutoModelForSequenceClassification.from_pretrained(
+        base or name, config=config, ignore_mismatched_sizes=True
+    )
+    if base and not adapter:
+        merge_adapter(model, read_adapter(name))
+    return PassageRanker(model, AutoTokenizer.from_pretrained(base or name)), adapter
 
 
 def _examples(turns: Sequence[Turn], max_sentences: int | None, calibrate: bool) -> list[dict[str, Any]]:
@@ -110,7 +133,7 @@ def _collate(ranker: PassageRanker, examples: Sequence[Mapping[str, Any]]) -> di
     return {"labels": pad([example["labels"] for example in examples], -100), **ranker.encode(queries, passages)}
 
 
-class _RankerTrainer(Trainer):
+class _RankerTrainer(SavingTrainer):
     def __init__(self, *args: Any, calibrate: bool, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.calibrate = calibrate

@@ -11,19 +11,28 @@ from typing import Any
 import torch
 from datasets import Dataset, Features
 from peft import PeftModel
-from transformers import PreTrainedModel, Trainer, TrainingArguments, set_seed
+from transformers import PreTrainedModel, TrainingArguments, set_seed
 
 from ..corpora.loading import Splits
+from ..corpora.preparing import corpus_name
+from ..corpora.statistics import count
 from ..dialogue_kgd import validate_dialogue
+from ..publishing.upload import check_access, publish
 from ..turns_kgd import Turn, all_turns
 from .arguments import SAMPLE, RunArguments
+from .saving import SavingTrainer, describe_run
 
 _SETTINGS_FILE = "training_settings.json"
 _LAST_FILE = "trainer_state.json"
 """Written last, both in a checkpoint and in the output folder."""
 _VALIDATION_SHARE = 0.1
+_CHECKED_DIALOGUES = 200
 
 Encoder = Callable[[Sequence[Turn]], list[dict[str, Any]]]
+
+
+def is_finished(output: Path) -> bool:
+    return (output / _LAST_FILE).is_file()
 
 
 class Run:
@@ -37,6 +46,8 @@ class Run:
         self.output = Path(training.output_dir)
         self._script = script
         self._settings = settings
+        self._arguments = arguments
+        self._repository = self._claim_repository()
         self._last_turn_only = arguments.last_turn_only
         self._is_demonstration = arguments.dataset_name is None
         self._resume_from = training.resume_from_checkpoint or self._interrupted()
@@ -49,11 +60,28 @@ class Run:
         with training.main_process_first():
             train, validation = self._read(Splits(arguments.dataset_name or SAMPLE))
         self.train_dialogues = self._sample(train, arguments.max_train_dialogues)
+        self._report_pseudo_labels()
         self.eval_dialogues = validation and self._sample(validation, arguments.max_eval_dialogues)
 
     def say(self, text: str) -> None:
         if self.training.should_log:
             print(text, file=sys.stderr)
+
+    def _report_pseudo_labels(self) -> None:
+        counts = count(map(validate_dialogue, self._sample(self.train_dialogues, _CHECKED_DIALOGUES)))
+        if "pseudo_label_mean_f1" in counts and not self._last_turn_only:
+            self.say(
+                f"Replies are pseudo-labelled by word overlap. In {counts['dialogues']} dialogues their mean "
+                f"F1 is {counts['pseudo_label_mean_f1']}, and {counts['pseudo_label_clear_percent']}% match clearly."
+            )
+
+    def _claim_repository(self) -> str | None:
+        """With `--push_to_hub`, the finished model is published in one commit, in place of `Trainer`'s many."""
+        if not self.training.push_to_hub:
+            return None
+        self.training.push_to_hub = False
+        check_access(name := self.training.hub_model_id or self.output.resolve().name, self.training.hub_token)
+        return name
 
     def _read(self, splits: Splits) -> tuple[Dataset, Dataset | None]:
         name = splits.resolve(None, "train")
@@ -82,7 +110,7 @@ class Run:
     def _interrupted(self) -> Path | None:
         """The last whole checkpoint, if the folder holds this same run, unfinished."""
         whole = [path for path in self._checkpoints() if (path / _LAST_FILE).is_file()]
-        return whole[-1] if whole and self._is_ours() and not (self.output / _LAST_FILE).exists() else None
+        return whole[-1] if whole and self._is_ours() and not is_finished(self.output) else None
 
     def _require_unused_output(self) -> None:
         advice = "Choose another --output_dir, or pass --overwrite_output_dir"
@@ -117,20 +145,32 @@ class Run:
             encoded.append(examples)
         return encoded
 
-    def train(self, trainer: Trainer, save: Callable[[PreTrainedModel, Path], None]) -> Path:
+    def train(self, trainer: SavingTrainer, save: Callable[[PreTrainedModel, Path], None]) -> Path:
         """Trains, and has `save` write the best model, with any adapters merged, into the output folder."""
         with self.training.main_process_first():
             if self.training.should_save:
                 self._claim_output()
         if self._resume_from:
             self.say(f"Resuming from {self._resume_from}.")
+        config, name = trainer.model.config, self._arguments.dataset_name
+        earlier = getattr(config, "training_history", None) or []
+        this_run = describe_run(vars(self._arguments), self.training, corpus_name(name) if name else "sample")
+
+        def record(steps: int) -> None:
+            config.training_history = [*earlier, {**this_run, "steps": steps}]
+            config.use_cache = True  # Trainer turns it off.
+
+        trainer.before_saving = lambda: record(trainer.state.global_step)
         trainer.train(resume_from_checkpoint=str(self._resume_from) if self._resume_from else None)
         if self.training.should_save:
             model = trainer.model.merge_and_unload() if isinstance(trainer.model, PeftModel) else trainer.model
-            model.config.use_cache = True  # Trainer turns it off.
+            best = self.training.load_best_model_at_end and trainer.state.best_global_step
+            record(best or trainer.state.global_step)
             save(model.eval(), self.output)
             trainer.save_state()
         self.say(f"Saved to {self.output}.")
+        if self._repository and self.training.should_save:
+            self._publish(self._repository)
         if self._is_demonstration:
             cpu = " --cpu" if self.training.device.type == "cpu" else ""
             self.say(
@@ -138,6 +178,13 @@ class Run:
                 f"  accelerate launch{cpu} examples/{self._script} --dataset_name DATA --output_dir OUT"
             )
         return self.output
+
+    def _publish(self, repository: str) -> None:
+        hub = {"private": bool(self.training.hub_private_repo), "revision": self.training.hub_revision}
+        try:
+            self.say(f"Published at {publish(self.output, repository, token=self.training.hub_token, **hub)['url']}.")
+        except OSError as error:
+            raise OSError(f"{error} To try again: kgd publish {self.output} {repository}") from None
 
     def _claim_output(self) -> None:
         (self.output / _LAST_FILE).unlink(missing_ok=True)

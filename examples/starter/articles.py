@@ -86,7 +86,9 @@ class Articles:
                 continue
             titles = [topic]
             for earlier, count in zip(reversed(messages[:place]), _RETRIEVED, strict=False):
-                titles += [self._titles[row] for row in (-self._index.scores(earlier["content"] or "")).argsort()[:count]]
+                titles += [
+                    self._titles[row] for row in (-self._index.scores(earlier["content"] or "")).argsort()[:count]
+                ]
             if own not in titles:
                 titles[-1] = own
             pool = [Document(title=title, sentences=self._sentences[title]) for title in dict.fromkeys(titles)]

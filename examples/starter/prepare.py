@@ -1,6 +1,7 @@
 """Builds the starter's training data, one turn a line: `python examples/starter/prepare.py DATA OUTPUT`.
 
-DATA holds `doc2dial/{train,validation}.jsonl` and `wow-gold-only/train.jsonl`. OUTPUT gets `genks.jsonl` and `ranker.jsonl`.
+DATA holds `doc2dial/{train,validation}.jsonl` and `wow-gold-only/train.jsonl`.
+OUTPUT gets `genks.jsonl`, `ranker.jsonl` and `wow-validation.jsonl`.
 """
 
 import argparse

@@ -9,6 +9,6 @@ max_title_tokens: 12
 learning_rate: 4.0e-4
 warmup_steps: 30
 per_device_train_batch_size: 4
-num_train_epochs: 1
+max_steps: 1100
 eval_strategy: no
 save_steps: 100

@@ -11,6 +11,6 @@ learning_rate: 4.0e-4
 warmup_steps: 50
 per_device_train_batch_size: 1
 gradient_accumulation_steps: 6
-num_train_epochs: 1
+max_steps: 750
 eval_strategy: no
 save_steps: 100

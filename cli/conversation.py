@@ -1,0 +1,78 @@
+"""One conversation over a collection, as the terminal and the web page both hold it."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from transformers import TextStreamer
+
+from kgd import GenKSModel
+from kgd.documents import Collection
+
+_CANDIDATES = 5
+
+
+class _Relay(TextStreamer):
+    def __init__(self, tokenizer: Any, on_text: Callable[[str], object]) -> None:
+        super().__init__(tokenizer, skip_prompt=True, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        self._on_text = on_text
+        self.has_begun = False
+
+    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+        if text := text if self.has_begun else text.lstrip():
+            self.has_begun = True
+            self._on_text(text)
+
+
+class Conversation:
+    def __init__(self, chat: Any, collection: Collection) -> None:
+        self.chat = chat
+        self.collection = collection
+        self.messages: list[dict[str, Any]] = []
+
+    def ask(self, question: str, on_text: Callable[[str], object] = lambda _: None) -> dict[str, Any]:
+        """Answers, and gives `on_text` the reply as it is written. A question that fails leaves no trace."""
+        asked = {"role": "user", "content": question}
+        relay = _Relay(self.chat.processor.tokenizer, on_text)
+        streams = isinstance(self.chat.model, GenKSModel) and self.chat.model.generation_config.num_beams in (None, 1)
+        options = {"streamer": relay} if streams else {}
+        reply = self.collection.answer(self.chat, [*self.messages, asked], num_candidates=_CANDIDATES, **options)
+        if reply["content"] is None:  # A model that only selects.
+            reply["content"] = " ".join(cited["sentence"] for cited in reply["knowledge"])
+        if not relay.has_begun:
+            on_text(reply["content"])
+        self.messages += [asked, reply]
+        return reply
+
+    def save(self, path: Path) -> None:
+        """Adds one line in the dialogue format. Each reply has the passages that it chose from, so it can be scored."""
+        if not self.messages:
+            raise ValueError("There is nothing to save yet.")
+        earlier = path.read_bytes() if path.exists() else b""
+        if earlier and not (earlier.startswith(b'{"messages": [') and earlier.endswith(b"\n")):
+            raise FileExistsError(f"{path} exists, and does not hold saved conversations. Choose another file.")
+        messages = [
+            {
+                "role": "assistant",
+                "content": message["content"],
+                "knowledge": message["knowledge"],
+                "documents": self.collection.search(self.messages[:place]),
+            }
+            if message["role"] == "assistant"
+            else message
+            for place, message in enumerate(self.messages)
+        ]
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
+
+
+def source_of(citation: Mapping[str, Any]) -> str:
+    """Such as `manual.pdf, page 3, Descaling`. A title that only repeats the file's name is left out."""
+    file, title = citation["file"] or "", citation["title"]
+    named = "" if title == Path(file).stem.replace("_", " ") else title
+    return ", ".join(filter(None, [file, citation["page"] and f"page {citation['page']}", named]))
+
+
+def runners_up(reply: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [candidate for candidate in reply["candidates"] if candidate not in reply["knowledge"]]

@@ -1,0 +1,5 @@
+"""Users' own documents: read from files, and split and indexed once."""
+
+from .collection import Collection
+
+__all__ = ["Collection"]

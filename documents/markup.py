@@ -1,0 +1,151 @@
+"""HTML, and Markdown and Word files by way of it."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import mammoth
+from lxml import html
+from lxml.html import HtmlElement
+from markdown_it import MarkdownIt
+
+from ..corpora.files import read_text
+from ..limits_kgd import MAX_FILE_BYTES, MAX_NESTING, require_within
+from .blocks import Block, table_rows
+
+_FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\n(?=[\w#\"'-][^\n]*[:=])(.*?)\n(?:\1|\.\.\.)[ \t]*(?:\n|$)", re.DOTALL)
+_HEADINGS = {f"h{level}": level for level in range(1, 7)}
+_BLOCKS = set(
+    "address article aside blockquote body br caption center dd details div dl dt fieldset figcaption figure footer "  # noqa: SIM905
+    "form header hr li main ol p pre section summary table tbody td tfoot th thead tr ul".split()
+).union(_HEADINGS)
+_NOT_CONTENT = {
+    "button",
+    "del",
+    "head",
+    "iframe",
+    "nav",
+    "noscript",
+    "s",
+    "script",
+    "select",
+    "style",
+    "svg",
+    "template",
+}
+_FURNITURE_ROLES = {"banner", "contentinfo", "navigation", "search"}
+_FURNITURE_NAMES = {"breadcrumb", "breadcrumbs", "cookie-banner", "headerlink", "nav", "navbar", "navigation", "toc"}
+_WIDEST_SPAN = 50
+
+
+def markdown_blocks(path: Path) -> Iterator[Block]:
+    text = read_text(path)
+    if front := _FRONT_MATTER.match(text):
+        if title := re.search(r"^title\s*[:=]\s*[\"']?(.+?)[\"']?\s*$", front[2], re.MULTILINE):
+            yield Block("heading", title[1], 0)
+        text = text[front.end() :]
+    parser = MarkdownIt("commonmark", {"maxNesting": 2 * MAX_NESTING}).enable(["table", "strikethrough"])
+    yield from _page_blocks(parser.render(text))
+
+
+def word_blocks(path: Path) -> Iterator[Block]:
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(entry.file_size for entry in archive.infolist() if entry.filename.endswith(".xml"))
+    require_within(unpacked, MAX_FILE_BYTES, "bytes when unpacked")
+    with path.open("rb") as file:
+        page = mammoth.convert_to_html(file, style_map="p[style-name='Title'] => h1:fresh", convert_image=lambda _: [])
+    yield from _page_blocks(page.value)
+
+
+def html_blocks(path: Path) -> Iterator[Block]:
+    data = path.read_bytes()
+    declared = re.search(
+        rb"<meta[^>]+charset=[\"']?(?!utf|iso-8859-1\b|windows-1252)([\w-]+)", data[:2048], re.IGNORECASE
+    )
+    yield from _page_blocks(data.decode(declared[1].decode()) if declared else read_text(path))
+
+
+def _page_blocks(text: str) -> Iterator[Block]:
+    parser = html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    page = html.document_fromstring(text.encode() + b"<p>", parser)
+    if page.xpath(f"boolean({'/*' * (MAX_NESTING + 1)})"):
+        require_within(MAX_NESTING + 1, MAX_NESTING, "levels of nesting", at_least=True)
+    if title := page.findtext("head/title"):
+        yield Block("heading", title, 0)
+    for element in [element for element in page.iterdescendants() if _is_furniture(element)]:
+        element[:], element.text = element.findall(".//h1") if element.tag == "header" else [], None
+    for root in page.xpath("(//main | //*[@role='main'])[not(ancestor::main or ancestor::*[@role='main'])]") or [page]:
+        yield from _blocks(root)
+
+
+def _is_furniture(element: HtmlElement) -> bool:
+    names = {*element.get("class", "").lower().split(), element.get("id", "").lower()}
+    if element.tag in _NOT_CONTENT or element.get("role") in _FURNITURE_ROLES:
+        return True
+    if element.get("hidden") is not None or re.search(r"display:\s*none", element.get("style", "")):
+        return True
+    if element.tag in ("header", "footer") or not names.isdisjoint({"footer", "sidebar"}):
+        return element.tag != "body" and not element.xpath("ancestor::article | ancestor::main | .//main")
+    if element.tag in ("ul", "ol"):
+        return len(element) > 1 and not "".join(element.xpath(".//text()[not(ancestor::a)]")).strip()
+    return element.tag not in ("body", "section", *_HEADINGS) and not names.isdisjoint(_FURNITURE_NAMES)
+
+
+def _blocks(element: HtmlElement, in_list: bool = False) -> Iterator[Block]:
+    if element.tag in _HEADINGS:
+        yield Block("heading", _text(element), _HEADINGS[element.tag])
+    elif element.tag == "pre":
+        yield Block("item", element.text_content())
+    elif (
+        element.tag == "table"
+        and not element.xpath(".//table | .//h1 | .//h2 | .//h3")
+        and len(element.xpath(".//tr")) > 1
+    ):
+        yield from _table(element)
+    elif element.tag == "dl" and element.find("dt") is not None:
+        term = ""
+        for child in element:
+            if child.tag == "dt":
+                term = _text(child).strip().rstrip(":")
+            else:
+                yield Block("paragraph", f"{term}: {_text(child)}")
+    else:
+        in_list = in_list or element.tag == "li"
+        run = [element.text or ""]
+        for child in element:
+            if child.tag in _BLOCKS or any(inner.tag in _BLOCKS - {"br"} for inner in child.iterdescendants()):
+                yield Block("item" if in_list else "paragraph", "".join(run))
+                yield from _blocks(child, in_list)
+                run = []
+            else:
+                run.append(_text(child))
+            run.append(child.tail or "")
+        yield Block("item" if in_list else "paragraph", "".join(run))
+
+
+def _text(element: HtmlElement) -> str:
+    inner = (f" {_text(child)} " if child.tag in _BLOCKS else _text(child) for child in element)
+    return (element.text or "") + "".join(text + (child.tail or "") for text, child in zip(inner, element, strict=True))
+
+
+def _span(cell: HtmlElement, name: str) -> int:
+    value = cell.get(name, "")
+    return min(int(value), _WIDEST_SPAN) if re.fullmatch(r"[1-9]\d{0,5}", value) else 1
+
+
+def _table(table: HtmlElement) -> Iterator[Block]:
+    """A cell that spans rows is repeated in each, so that every row stands alone."""
+    yield from (Block("paragraph", _text(caption)) for caption in table.findall("caption"))
+    lines = table.xpath(".//tr")
+    grid: list[dict[int, str]] = [{} for _ in lines]
+    for top, line in enumerate(lines):
+        left = 0
+        for cell in line.xpath("td | th"):
+            while left in grid[top]:
+                left += 1
+            for row in grid[top : top + _span(cell, "rowspan")]:
+                row |= dict.fromkeys(range(left, left + _span(cell, "colspan")), "") | {left: _text(cell)}
+    rows = [[row.get(column, "") for column in range(1 + max(row, default=0))] for row in grid]
+    has_header = lines[0].find("td") is None if table.xpath("boolean(.//th)") else None
+    yield from (Block("row", row) for row in table_rows(rows, has_header))

@@ -1,0 +1,85 @@
+"""Plain text, where only the shape of the lines tells a wrapped paragraph from a list or a heading."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from .blocks import Block, table_rows
+
+_MARKER = re.compile(r"\s*(?:[-*+\u2013]\s+|[\u2022\u25cf\u25e6\u25aa\u00b7\uf0b7]\s*|\(?\d{1,2}[.)]\s+|\(?[a-z]\)\s+)")
+_RULE = re.compile(r"[\s|:+]*[-=_*~]{3}[-=_*~\s|:+]*")
+_LABEL = re.compile(r"\s*[\w-]+( [\w-]+){0,2}: ")
+_CELL_GAP = re.compile(r"\t| {3,}|\|")
+_NARROWEST_WRAP = 40
+_FULL_LINE = 0.7
+_HEADING_WORDS = 8
+_NO_SPACES = re.compile(r"[\u3000-\u30ff\u4e00-\u9fff\uff00-\uffef]")
+
+
+def text_blocks(text: str) -> Iterator[Block]:
+    paragraph: list[str] = []
+    level = 1
+    for line in [*text.splitlines(), ""]:
+        if marked := re.fullmatch(r"(#{1,6}) (.+)", line):
+            yield from _paragraph(paragraph)
+            yield Block("heading", marked[2], len(marked[1]))
+        elif len(paragraph) == 1 and not _CELL_GAP.search(paragraph[0].strip()) and _is_underline(line):
+            yield Block("heading", paragraph[0], 1 if "=" in line else 2)
+        elif line.strip():
+            paragraph += [] if _RULE.fullmatch(line) else [line]
+            continue
+        elif len(paragraph) == 1 and _looks_like_heading(paragraph[0]):
+            yield Block("heading", paragraph[0], level)
+        elif paragraph:
+            yield from _paragraph(paragraph)
+        else:
+            continue
+        paragraph, level = [], 2
+
+
+def _is_underline(line: str) -> bool:
+    return bool(re.fullmatch(r"={3,}|-{3,}|~{3,}", line.strip()))
+
+
+def _looks_like_heading(line: str) -> bool:
+    """A few words with no figure in them. Anything that could be a fact stays citable."""
+    line = line.strip()
+    plain = len(line) < 80 and line[0].isupper() and line[-1].isalpha() and not re.search(r"[\d:=]", line)
+    return plain and (len(line.split()) <= _HEADING_WORDS // 2 or line.istitle() or line.isupper())
+
+
+def _paragraph(lines: Sequence[str]) -> Iterator[Block]:
+    rows = [_CELL_GAP.split(line.strip().strip("|")) for line in lines]
+    rows = [[cell for cell in row if cell or "\t" in line] for row, line in zip(rows, lines, strict=True)]
+    if len(rows) > 1 and len({len(row) for row in rows}) == 1 < len(rows[0]) and not _MARKER.match(lines[0]):
+        yield from (Block("row", row) for row in table_rows(rows))
+    else:
+        yield from reflow(lines)
+
+
+def reflow(lines: Sequence[str]) -> Iterator[Block]:
+    """Joins a line to the one before, if that one was wrapped: it is nearly full, or this one starts in lower case."""
+    width = max(map(len, lines), default=0)
+    groups: list[tuple[bool, list[str]]] = []
+    for before, line in zip(["", *lines], lines, strict=False):
+        in_item = bool(groups) and groups[-1][0]
+        has_ended = before.rstrip().endswith((".", "!", "?", ":"))
+        was_full = len(before) >= max(_NARROWEST_WRAP, _FULL_LINE * width) or bool(_NO_SPACES.match(before[-1:]))
+        was_wrapped = was_full and not has_ended
+        if (marker := _MARKER.match(line)) and (in_item or not (was_wrapped and marker[0].strip()[0].isdigit())):
+            groups.append((True, [line[marker.end() :]]))
+        elif groups and (was_wrapped or (was_full and not in_item) or line.lstrip()[:1].islower()):
+            is_next_field = _LABEL.match(line) and (_LABEL.match(before) or not was_full)
+            if is_next_field:
+                groups.append((False, []))
+            groups[-1][1].append(line)
+        else:
+            groups.append((False, [line]))
+    for is_item, parts in groups:
+        yield Block("item" if is_item else "paragraph", _unwrap(parts))
+
+
+def _unwrap(lines: Sequence[str]) -> str:
+    """A hyphen at a line's end stays, since `e-mail` and `docu-ment` cannot be told apart, but gains no space."""
+    stripped = [line.strip() for line in lines]
+    tight = (_NO_SPACES.match(line[-1:]) or re.fullmatch(r"\w-", line[-2:]) for line in stripped)
+    return "".join(line if closes_up else f"{line} " for line, closes_up in zip(stripped, tight, strict=True))

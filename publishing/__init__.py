@@ -1,0 +1,5 @@
+"""From a checkpoint to a Hub repository."""
+
+from .upload import publish
+
+__all__ = ["publish"]

@@ -1,0 +1,105 @@
+"""Model cards, from a config's `training_history` and from `kgd evaluate`'s reports."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from transformers import PreTrainedConfig
+
+from ..checkpoint_kgd import TASK
+
+_TEMPLATE = Path(__file__).with_name("card_template.md")
+_NAMES = {"genks": "GenKS", "diffks": "DiffKS"}
+
+
+class Data(NamedTuple):
+    name: str
+    licence: str
+
+
+_DATA = {
+    "wow": Data("Wizard of Wikipedia (Dinan et al., 2019)", "CC BY 4.0"),
+    "wow-valid-seen": Data("The valid-seen split of Wizard of Wikipedia (Dinan et al., 2019)", "CC BY 4.0"),
+    "holl-e": Data("Holl-E (Moghe et al., 2018)", "none stated"),
+    "cmu-dog": Data("CMU_DoG (Zhou et al., 2018)", "none stated"),
+    "doc2dial": Data("Part of the validation split of doc2dial 1.0.1 (Feng et al., 2020)", "CC BY 3.0"),
+    "sample": Data("Model-written dialogues from kgd's repository", "Apache-2.0"),
+    "own": Data("The trainer's own dialogues", "not recorded"),
+}
+
+
+def _plain(text: object) -> str:
+    """Names come from files, and must not become markup."""
+    return re.sub(r"[^\w ./+-]", " ", str(text))
+
+
+def _describe(data: str | None) -> Data:
+    return _DATA.get(data or "own") or Data(f"`{_plain(data)}` on the Hub", "see its card")
+
+
+def _figures(report: Mapping[str, Any]) -> Iterator[tuple[str, float, Sequence[float] | None]]:
+    for name, value in report.items():
+        if isinstance(value, float):
+            yield _plain(name), round(value, 1), report["intervals"].get(name)
+
+
+def _mode(report: Mapping[str, Any]) -> str:
+    sample = "" if report["limit"] is None else f", sampled with seed {report['seed']}"
+    turns = f"{report['turns']}{' answerable' if report['answerable'] else ''} turns{sample}"
+    return f"{report['history']} history, {report['knowledge']} knowledge, {turns}"
+
+
+def _eval_results(report: Mapping[str, Any]) -> Iterator[EvalResult]:
+    for name, value, _ in _figures(report):
+        yield EvalResult(
+            task_type=TASK,
+            dataset_type=report["corpus"] or "own",
+            dataset_name=_describe(report["corpus"]).name,
+            dataset_split=_plain(report["split"]),
+            metric_type=name,
+            metric_name=f"{name} ({_mode(report)})",
+            metric_value=value,
+            metric_args={"history": report["history"], "knowledge": report["knowledge"]},
+        )
+
+
+def model_card(
+    repo_id: str,
+    config: PreTrainedConfig,
+    ranker: PreTrainedConfig | None,
+    reports: Sequence[Mapping[str, Any]],
+    license: str | None,
+) -> ModelCard:
+    kind = _NAMES.get(config.model_type, "passage ranker")
+    parts = {kind: config, **({"passage ranker": ranker} if ranker else {})}
+    runs = {name: getattr(part, "training_history", None) or [] for name, part in parts.items()}
+    data = list(dict.fromkeys(name for history in runs.values() for run in history for name in run["data"]))
+    base = runs[kind][0]["start"] if runs[kind] else None
+    header = ModelCardData(
+        model_name=repo_id.rpartition("/")[2],
+        language="en",
+        license=license,
+        library_name="transformers",
+        tags=["kgd", TASK, *([config.model_type] if config.model_type in _NAMES else [])],
+        base_model=base,
+        datasets=[name for name in data if name not in _DATA] or None,
+        eval_results=[result for report in reports for result in _eval_results(report)] or None,
+    )
+    tables = [
+        {"title": f"{_describe(report['corpus']).name}, {_plain(report['split'])} split", "mode": _mode(report)}
+        | {"rows": list(_figures(report))}
+        for report in reports
+    ]
+    return ModelCard.from_template(
+        header,
+        template_path=str(_TEMPLATE),
+        repo_id=repo_id,
+        kind=kind,
+        base=base,
+        runs=runs,
+        describe=_describe,
+        data=data,
+        tables=tables,
+    )

@@ -1,0 +1,152 @@
+"""`kgd publish`: one commit that holds a complete checkpoint and its card, and nothing else."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import filter_repo_objects, validate_repo_id
+from transformers import AutoConfig, PreTrainedConfig
+
+from .. import load, resolve
+from ..corpora.files import open_text, read_json_values
+from ..evaluation.report import model_digest
+from ..ranking_kgd import PassageRanker
+from .card import model_card
+
+_SUPERSEDED = ["*.safetensors", "*.safetensors.index.json", "*_kgd.py", "modeling_*.py", "ranker/*"]
+"""What an earlier model may have left in the repository, and would be loaded in place of this one's."""
+
+
+def publish(
+    checkpoint: str | os.PathLike[str],
+    repo_id: str,
+    *,
+    results: Sequence[str | os.PathLike[str]] = (),
+    card: str | os.PathLike[str] | None = None,
+    license: str | None = None,
+    private: bool = False,
+    revision: str | None = None,
+    dry_run: bool = False,
+    token: str | None = None,
+) -> dict[str, Any]:
+    """Publishes a checkpoint. The arguments, but for `token`, and the result are `kgd publish --json`'s.
+
+    The checkpoint is loaded and saved afresh in a temporary folder. So it is known to be whole, an adapter is merged,
+    and nothing else in its folder can be uploaded or changed.
+    """
+    validate_repo_id(repo_id)
+    if not Path(resolve(checkpoint), "config.json").is_file():
+        raise FileNotFoundError(f"{checkpoint} is not a checkpoint folder: it has no config.json.")
+    if card and (results or license):
+        raise ValueError("--card is published as it is, so --results and --license cannot be given with it.")
+    reports = {path: _read_report(Path(path)) for path in results}
+    text = _read_card(Path(card)) if card else None
+    if not dry_run:
+        repo_id = check_access(repo_id, token)
+    with tempfile.TemporaryDirectory(prefix="kgd-publish-") as folder:
+        config, ranker, digest = _save_afresh(checkpoint, Path(folder))
+        for path, report in reports.items():
+            if report["model_digest"] != digest:
+                raise ValueError(f"{path} was measured with other weights or settings than {checkpoint}'s.")
+        text = text or str(model_card(repo_id, config, ranker, list(reports.values()), license))
+        Path(folder, "README.md").write_text(text, encoding="utf-8")
+        paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+        files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
+        url = None if dry_run else _upload(Path(folder), repo_id, private, revision, token)
+    return {"repo_id": repo_id, "url": url, "files": files, "card": text}
+
+
+def format_publication(result: dict[str, Any]) -> str:
+    if result["url"]:
+        return f"Published at {result['url']}"
+    files = [f"{size:>13,}  {name}" for name, size in result["files"].items()]
+    return "\n".join([result["card"], "", f"Nothing was sent. {result['repo_id']} would get that card, and:", *files])
+
+
+def check_access(repo_id: str, token: str | None = None) -> str:
+    """Fails before any long work if there is no valid token. A name with no namespace gains the user's."""
+    validate_repo_id(repo_id)
+    if not (token or get_token()):
+        raise PermissionError("Publishing needs a Hugging Face token with write access: `hf auth login`, or HF_TOKEN.")
+    with _explaining_failure(repo_id, token):
+        user = HfApi(token=token).whoami()["name"]
+    return repo_id if "/" in repo_id else f"{user}/{repo_id}"
+
+
+def _read_report(path: Path) -> dict[str, Any]:
+    values = [value for _, value in read_json_values(path)]
+    if len(values) != 1 or not isinstance(values[0], dict) or not {"model_digest", "intervals"} <= values[0].keys():
+        raise ValueError(f"{path} is not the output of `kgd evaluate --json`.")
+    return values[0]
+
+
+def _read_card(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
+def _save_afresh(checkpoint: Any, folder: Path) -> tuple[PreTrainedConfig, PreTrainedConfig | None, str | None]:
+    """The model's config, its ranker's, and the digest that its results must carry."""
+    if AutoConfig.from_pretrained(resolve(checkpoint), trust_remote_code=False).model_type not in ("diffks", "genks"):
+        ranker = PassageRanker.from_pretrained(checkpoint)
+        ranker.save_pretrained(folder)
+        described = ranker.model.config, None, None
+    else:
+        chat = load(checkpoint, device="cpu")
+        chat.save_pretrained(folder)
+        described = chat.model.config, chat.model.ranker and chat.model.ranker.model.config, model_digest(chat)
+    for path in folder.rglob("*config.json"):
+        _drop_paths(path)
+    return described
+
+
+def _drop_paths(path: Path) -> None:
+    """Tokenizers and configs remember where they were loaded from."""
+    settings = json.loads(path.read_text(encoding="utf-8"))
+    kept = {name: value for name, value in settings.items() if not (isinstance(value, str) and _is_place(name))}
+    path.write_text(json.dumps(kept, indent=2) + "\n", encoding="utf-8")
+
+
+def _is_place(name: str) -> bool:
+    return name.endswith(("name_or_path", "_file", "_dir"))
+
+
+def _upload(folder: Path, repo_id: str, private: bool, revision: str | None, token: str | None) -> str:
+    api = HfApi(token=token)
+    with _explaining_failure(repo_id, token):
+        url = api.create_repo(repo_id, private=private, exist_ok=True)
+        exposed = private and not api.model_info(repo_id).private
+    if exposed:
+        raise PermissionError(f"{repo_id} already exists and is public, so nothing was sent. Make it private first.")
+    with _explaining_failure(repo_id, token):
+        if revision not in (None, "main"):
+            api.create_branch(repo_id, branch=str(revision), exist_ok=True)
+        present = api.list_repo_files(repo_id, revision=revision)
+        names = [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
+        stale = [name for name in filter_repo_objects(present, allow_patterns=_SUPERSEDED) if name not in names]
+        operations = [*map(CommitOperationDelete, stale), *(CommitOperationAdd(name, folder / name) for name in names)]
+        api.create_commit(repo_id, operations, commit_message="Publish with kgd", revision=revision)
+    return str(url)
+
+
+@contextmanager
+def _explaining_failure(repo_id: str, token: str | None) -> Iterator[None]:
+    """The client raises its HTTP library's errors, and wraps those of large files in `RuntimeError`."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
+        if isinstance(cause, HfHubHTTPError):
+            status, said = cause.response.status_code, cause.server_message or cause.response.reason_phrase
+            advice = f" Check that the token is valid and may write to {repo_id}." if status in (401, 403) else ""
+            message = f"The Hub refused ({status}: {said}).{advice}"
+        else:
+            message = f"The connection to the Hub failed ({type(cause).__name__}: {cause})."
+        secret = token or get_token()
+        raise OSError(f"{message.replace(secret, '***') if secret else message} Nothing local has changed.") from None

@@ -1,0 +1,137 @@
+"""GenKS's passage ranker."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    BatchEncoding,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from .adapter_kgd import fetching_base, merge_adapter, read_adapter
+from .checkpoint_kgd import hub_access, naming_damage, require_all_weights
+from .overlap_kgd import sentence_key
+from .turns_kgd import Passage, Sentence, Turn, passage_text
+
+_QUERY_MESSAGES = 8
+_MESSAGE_WORDS = 64
+_MAX_CHARACTERS_PER_TOKEN = 16
+
+
+def ranker_query(turn: Turn) -> str:
+    """The topic, then the end of each message, newest first, so that cutting the query loses the oldest."""
+    recent = [(message["content"] or "").split() for message in reversed(turn.history[-_QUERY_MESSAGES:])]
+    return " | ".join(filter(None, [turn.topic, *(" ".join(words[-_MESSAGE_WORDS:]) for words in recent)]))
+
+
+class Vote(NamedTuple):
+    """A ranker's say in GenKS's selection: what each sentence's logit gains.
+
+    Args:
+        passage: The weight of the ranker's score for the sentence's passage.
+        sentence: The weight of its score for the sentence alone.
+        repeat: Added if an earlier reply used the sentence.
+        bias: Added to every sentence, and so against no knowledge.
+    """
+
+    passage: float
+    sentence: float
+    repeat: float
+    bias: float
+
+
+class PassageRanker:
+    """Scores (history, passage) pairs with any one-logit sequence classifier, such as DistilBERT."""
+
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+        if model.config.num_labels != 1:
+            raise ValueError(f"A ranker gives one logit, and {model.name_or_path} gives {model.config.num_labels}.")
+        self.model = model
+        self.tokenizer = tokenizer
+        self.max_length = min(512, tokenizer.model_max_length, model.config.max_position_embeddings)
+
+    @property
+    def vote(self) -> Vote | None:
+        """The config's `vote`. It is kept with the ranker since its weights suit that ranker's scores alone."""
+        weights = getattr(self.model.config, "vote", None)
+        return Vote(*weights) if weights else None
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], **hub_options: Any) -> "PassageRanker":
+        options = {**hub_options, "trust_remote_code": False}
+        config = AutoConfig.from_pretrained(name, **options)
+        with naming_damage(f"The ranker {name}"):
+            if base := vars(config).pop("adapter_base", None):
+                access = {**hub_access(hub_options), "trust_remote_code": False}
+                with fetching_base(base):
+                    tokenizer = AutoTokenizer.from_pretrained(base, **access)
+                    model = AutoModelForSequenceClassification.from_pretrained(
+                        base, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, **access
+                    )
+                merge_adapter(model, read_adapter(name, **hub_options))
+                return cls(model, tokenizer)
+            model, info = AutoModelForSequenceClassification.from_pretrained(
+                name, config=config, output_loading_info=True, **options
+            )
+        require_all_weights(f"The ranker {name}", info)
+        return cls(model, AutoTokenizer.from_pretrained(name, **options))
+
+    def save_pretrained(self, directory: str | os.PathLike[str]) -> None:
+        self.model.save_pretrained(directory)
+        self.tokenizer.save_pretrained(directory)
+
+    def encode(self, queries: Sequence[str], passages: Sequence[str]) -> BatchEncoding:
+        """Pairs each passage with its query, cut to the `max_history_tokens` that the ranker was trained with."""
+        heads = self.tokenizer(
+            [query[: self.max_length * _MAX_CHARACTERS_PER_TOKEN] for query in queries],
+            add_special_tokens=False,
+            split_special_tokens=True,
+            truncation=True,
+            max_length=min(getattr(self.model.config, "max_history_tokens", 128), self.max_length // 2),
+            return_offsets_mapping=True,
+        )
+        ends = [offsets[-1][1] if offsets else 0 for offsets in heads["offset_mapping"]]
+        return self.tokenizer(
+            [query[:end] for query, end in zip(queries, ends, strict=True)],
+            [passage[: self.max_length * _MAX_CHARACTERS_PER_TOKEN] for passage in passages],
+            split_special_tokens=True,
+            truncation="only_second",
+            max_length=self.max_length,
+            padding=True,
+            padding_side="right",
+            return_tensors="pt",
+        )
+
+    @torch.no_grad()
+    def __call__(self, query: str, passages: Sequence[str]) -> list[float]:
+        """Passages go through in batches of similar length: small ones on a CPU, where padding costs in full."""
+        inputs = self.encode([query] * len(passages), passages).to(self.model.device)
+        lengths = inputs["attention_mask"].sum(1).tolist()
+        waiting = sorted(range(len(passages)), key=lambda row: -lengths[row])
+        budget = 512 if self.model.device.type == "cpu" else 16_384
+        scores = torch.empty(len(passages))
+        while waiting:
+            longest = lengths[waiting[0]]
+            rows, waiting = waiting[: budget // longest], waiting[budget // longest :]
+            logits = self.model(**{name: values[rows, :longest] for name, values in inputs.items()}).logits
+            scores[rows] = logits[:, 0].float().cpu()
+        return scores.tolist()
+
+    def vote_terms(self, turn: Turn, shown: Sequence[Passage], known: Mapping[Sentence, float]) -> list[Vote]:
+        """For each sentence shown, what the `vote`'s weights multiply. `known` holds passages' scores."""
+        used = turn.used()
+        unscored = [passage for passage in shown if passage[0] not in known]
+        singles = [[sentence] for passage in shown for sentence in passage]
+        fresh = iter(self(ranker_query(turn), [passage_text(passage) for passage in [*unscored, *singles]]))
+        scores = {**known, **{passage[0]: next(fresh) for passage in unscored}}
+        return [
+            Vote(scores[passage[0]], next(fresh), sentence_key(sentence.text) in used, 1)
+            for passage in shown
+            for sentence in passage
+        ]

@@ -1,0 +1,120 @@
+import io
+import json
+import re
+import sys
+
+import pytest
+from conftest import ROOT
+
+import kgd
+import kgd_cli
+from kgd.corpora import load_dialogues
+from kgd.documents import Collection
+from kgd_cli.conversation import Conversation
+
+DOCUMENTS = ROOT / "examples" / "documents"
+TRANSCRIPTS = ROOT / "examples" / "transcripts.jsonl"
+
+
+@pytest.fixture
+def piped(monkeypatch, capsys, citing_folder):
+    def run(data, *arguments, model=citing_folder, status=0):
+        data = data.encode() if isinstance(data, str) else data
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
+        assert kgd_cli.main(["chat", "--model", str(model), *map(str, arguments)]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_piped_questions_get_the_pipelines_replies(piped, checkpoint):
+    out, _ = piped("\ufeffHow much?\r\n\r\nAnd the café?\r\n".encode(), DOCUMENTS, "--json", model=checkpoint)
+    chat, collection, messages = kgd.load(checkpoint), Collection.from_paths(DOCUMENTS), []
+    for question in ("How much?", "And the café?"):
+        messages.append({"role": "user", "content": question})
+        messages.append(collection.answer(chat, messages, num_candidates=5))
+    assert list(map(json.loads, out.splitlines())) == messages[1::2]
+
+
+def test_a_reply_streams_in_pieces_that_make_it_up(citing_folder):
+    pieces = []
+    reply = Conversation(kgd.load(citing_folder), Collection.from_paths(DOCUMENTS)).ask("How much?", pieces.append)
+    assert len(pieces) > 1
+    assert "".join(pieces).strip() == reply["content"]
+
+
+def test_the_citation_names_file_heading_and_score_and_cannot_drive_the_terminal(piped, tmp_path):
+    (tmp_path / "a\x1b[2J.md").write_text("# Red \x1b[31m\nTea \x1b]0;x\x07 is \u202e hot\x9b.")
+    (tmp_path / "empty\x1b.txt").touch()
+    out, err = piped("Tea\x1b[1m?\n/candidates", tmp_path)
+    assert re.search(r'"Tea .* hot.*"\n .*\.md, Red \\x1b\[31m \(score \d\.\d\d\)', out)
+    assert "empty\\x1b.txt: it has no text" in err
+    assert not re.search("[\x1b\x07\x9b\u202e]", out + err)
+
+
+def test_reset_candidates_and_save(piped, tmp_path):
+    saved = tmp_path / "saved.jsonl"
+    lines = f"Lockers?\nFees?\n/save {saved}\n/reset\nLockers?\n/candidates\n/save {saved}\n/quit\nUnread?"
+    first, _, again, listed = map(json.loads, piped(lines, DOCUMENTS, "--json").out.splitlines())
+    assert again == first
+    assert listed["candidates"] == first["candidates"][1:] != []
+    dialogues = load_dialogues(saved)["saved"]
+    assert [len(dialogue["messages"]) for dialogue in dialogues] == [4, 2]
+    reply = dialogues[1]["messages"][1]
+    assert any(reply["knowledge"][0]["sentence"] in document["sentences"] for document in reply["documents"])
+
+
+def test_a_bad_line_is_named_and_the_rest_are_answered(piped, tmp_path):
+    (own := tmp_path / "notes.txt").write_text("Mine.")
+    out, err = piped(f"/nonsense\n{'a' * 300_000}\nFees?\n/save {own}", DOCUMENTS, "--json", status=1)
+    assert [next(iter(json.loads(line))) for line in out.splitlines()] == ["error", "error", "role", "error"]
+    assert all(cause in err for cause in ["no command /nonsense", "100,000 characters", "Choose another file"])
+    assert own.read_text() == "Mine."
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["chat", "absent.txt"], "absent.txt: no such file"),
+        (["chat", DOCUMENTS, "--model", "absent"], "absent is no folder"),
+        (["chat", DOCUMENTS, "--device", "toaster"], "no device 'toaster'"),
+        (["train", "genks", "--dataset_name", "absent.jsonl", "--output_dir", "out"], "absent.jsonl: no such file"),
+        (["prepare", TRANSCRIPTS, "--holdout", "0.7"], "below 0.5"),
+    ],
+)
+def test_a_mistake_ends_in_one_line(command, arguments, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cause in command(*arguments, fails=True)
+
+
+def test_help_does_not_import_the_models(new_process):
+    code = "import contextlib, sys, kgd_cli\nwith contextlib.suppress(SystemExit): kgd_cli.main(['--help'])\n"
+    assert new_process(code + "print({'torch', 'kgd', 'transformers'} & set(sys.modules))").endswith("set()\n")
+
+
+def test_transcripts_are_joined_with_documents_pseudo_labelled_and_split(command, tmp_path):
+    result = command("prepare", TRANSCRIPTS, "--documents", DOCUMENTS, "--holdout", 0.2, "--output", tmp_path, "--json")
+    splits = load_dialogues(tmp_path)
+    assert {split: len(rows) for split, rows in splits.items()} == {"train": 8, "validation": 2, "test": 2}
+    dialogues = {row["id"]: row["messages"] for rows in splits.values() for row in rows}
+    assert len(dialogues) == 12
+    assert [message["knowledge"] and message["knowledge"][0]["sentence"] for message in dialogues["1"][1::2]] == [
+        "A day pass costs £7.50 for an adult.",
+        "Children under 16 pay £3, and those under three swim free.",
+        [],
+    ]
+    assert 70 < result["splits"]["train"]["pseudo_label_clear_percent"] <= 100
+
+
+def test_only_training_pools_are_helped_to_hold_the_answer(command, write_jsonl, tmp_path):
+    documents = write_jsonl([f"Bridge {n} is red." for n in range(30)] + ["Owls hunt at night."], "documents.jsonl")
+    messages = [{"role": "user", "content": "Which bridge is red?"}, {"role": "bot", "content": "Owls hunt at night."}]
+    logs = write_jsonl([{"messages": messages}] * 3)
+    splits = command("prepare", logs, "--documents", documents, "--holdout", 0.1, "--json")["splits"]
+    assert [counts["gold_outside_pool"] for counts in splits.values()] == [0, 1, 1]
+
+
+def test_sharegpt_logs_read_like_clean_ones():
+    theirs = {"conversations": [{"from": "Human", "value": "Tea?"}, {"from": "gpt", "value": "Yes."}]}
+    ours = {"messages": [{"role": "user", "content": "Tea?"}, {"role": "assistant", "content": "Yes."}]}
+    assert kgd.validate_dialogue(theirs) == kgd.validate_dialogue(ours)

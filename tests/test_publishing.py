@@ -1,0 +1,214 @@
+import json
+import os
+import re
+import shutil
+
+import pytest
+from huggingface_hub import ModelCard, constants
+from stand_in_hub import TOKEN, Hub
+from test_corpora import wow_dialogue, write
+
+import kgd
+from kgd.training.arguments import SAMPLE
+
+TEA = {
+    "documents": [{"title": "Tea", "text": "Tea is brewed from leaves. It was first drunk in China."}],
+    "messages": [{"role": "user", "content": "Where does tea come from?"}],
+}
+AS_A_STRANGER = """
+import json, sys
+sys.modules["kgd"] = None
+import torch, transformers
+from huggingface_hub import constants
+
+snippets, token, dialogues = map(json.loads, sys.argv[1:4])
+results = {}
+for name, snippet in snippets.items():
+    exec(snippet, scope := {})
+    results[name] = scope["reply"]
+
+options = {"trust_remote_code": True, "token": token, "revision": "v2"}
+for offline in (False, True):
+    constants.HF_HUB_OFFLINE = offline
+    for name in snippets:
+        name += "-private"
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        processor = transformers.AutoProcessor.from_pretrained(name, **options)
+        auto = transformers.AutoModelForSeq2SeqLM if config.model_type == "genks" else transformers.AutoModel
+        model = auto.from_pretrained(name, dtype=torch.float64, device_map="cpu", **options)
+        assert model.dtype == torch.float64
+        assert processor.decode(model.generate(**(inputs := processor(dialogues[0], ranker=model.ranker))), inputs)
+        results[f"{name} {offline}"] = transformers.pipeline(model=name, device="cpu", **options)(dialogues)
+print(json.dumps(results))
+"""
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as server:
+        for name, value in {"ENDPOINT": server.url, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_XET": True}.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        yield server
+        server.shutdown()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_stranger_gets_the_same_replies_from_the_cards_snippet(
+    hub, command, genks_folder, diffks_folder, sample, new_process, tmp_path
+):
+    folders, snippets = {"tester/genks": genks_folder, "tester/diffks": diffks_folder}, {}
+    for name, folder in folders.items():
+        assert command("publish", folder, name) == f"Published at {hub.url}/{name}\n"
+        command("publish", folder, f"{name}-private", "--private", "--revision", "v2")
+        assert len(hub.repositories[name].commits) == 2
+        assert hub.repositories[f"{name}-private"].private
+        card = hub.repositories[name].files()["README.md"].decode()
+        snippets[name] = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
+
+    stranger = {**os.environ, "HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "0"}
+    del stranger["HF_TOKEN"]
+    printed = new_process(AS_A_STRANGER, *map(json.dumps, (snippets, TOKEN, sample[:2])), env=stranger)
+    results = json.loads(printed.splitlines()[-1])
+    for name, folder in folders.items():
+        chat = kgd.load(folder)
+        assert results[name] == chat(TEA)
+        assert results[f"{name}-private False"] == results[f"{name}-private True"] == chat(sample[:2])
+
+
+def test_kgd_loads_by_repository_id_without_remote_code(hub, command, checkpoint, sample, new_process, tmp_path):
+    command("publish", checkpoint, "model", "--private")
+    code = (
+        "import json, kgd, sys; print(json.dumps(kgd.load('tester/model', token=sys.argv[1])(json.loads(sys.argv[2]))))"
+    )
+    env = {
+        **os.environ,
+        "HF_ENDPOINT": hub.url,
+        "HF_HOME": str(tmp_path / "empty"),
+        "HF_HUB_OFFLINE": "0",
+        "HF_TOKEN": "",
+    }
+    assert json.loads(new_process(code, TOKEN, json.dumps(sample[0]), env=env)) == kgd.load(checkpoint)(sample[0])
+    assert not list(tmp_path.glob("empty/modules/**/*_kgd.py"))
+
+
+@pytest.mark.parametrize(
+    ("script", "flags"), [("genks", "--lora_rank 2"), ("ranker", ""), ("diffks", "--encoder_size 8 --decoder_size 8")]
+)
+def test_training_pushes_one_commit_with_no_pickle_path_or_token(
+    hub, command, tiny_bart, tiny_ranker, tmp_path, monkeypatch, script, flags
+):
+    monkeypatch.delenv("HF_TOKEN")
+    start = {
+        "genks": ["--model_name_or_path", tiny_bart, "--ranker", tiny_ranker],
+        "ranker": ["--model_name_or_path", tiny_ranker],
+    }
+    output = tmp_path / "my-model"
+    hub_flags = ["--push_to_hub", "--hub_token", TOKEN, "--hub_private_repo", "true"]
+    place = ["--dataset_name", SAMPLE, "--output_dir", output, "--max_steps", 2, "--save_steps", 1]
+    log = command("train", script, *start.get(script, []), *flags.split(), *place, *hub_flags)
+
+    repository = hub.repositories["tester/my-model"]
+    assert repository.private
+    assert len(repository.commits) == 2
+    assert {name.rpartition(".")[2] for name in repository.files()} <= {
+        "gitattributes",
+        "json",
+        "md",
+        "py",
+        "safetensors",
+    }
+    assert not any(name.startswith(("checkpoint-", "train")) for name in repository.files())
+    assert not any(str(tmp_path.parent).encode() in data for data in repository.files().values())
+    assert not any(
+        TOKEN.encode() in data for data in [log.encode(), *repository.files().values(), *contents(output).values()]
+    )
+    card = repository.files()["README.md"].decode()
+    assert all(text in card for text in ["learning_rate=", "transformers ", "sun2023", "zheng2020", "own dialogues"])
+
+
+def test_a_card_holds_only_figures_measured_for_its_checkpoint(command, checkpoint, write_jsonl, tmp_path):
+    copy = shutil.copytree(checkpoint, tmp_path / "copy")
+    assert ModelCard(command("publish", copy, "a/b", "--dry-run", "--json")["card"]).data.eval_results is None
+    report = command("evaluate", checkpoint, SAMPLE, "--history", "gold", "--limit", 6, "--json")
+    results = write_jsonl([report], "report.json")
+
+    card = ModelCard(command("publish", copy, "a/b", "--dry-run", "--results", results, "--json")["card"])
+    listed = {result.metric_type: result for result in card.data.eval_results}
+    assert listed["f1"].metric_value == round(report["f1"], 1)
+    assert listed["accuracy"].metric_args == {"history": "gold", "knowledge": "predicted"}
+    assert str(SAMPLE.parent) not in str(card)
+
+    changed = kgd.load(copy)
+    next(changed.model.parameters()).data += 1
+    changed.save_pretrained(tmp_path / "changed")
+    assert "other weights" in command(
+        "publish", tmp_path / "changed", "a/b", "--dry-run", "--results", results, fails=True
+    )
+
+
+def test_a_dry_run_needs_no_token_and_sends_nothing(hub, command, diffks_folder, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    assert "model.safetensors" in command("publish", diffks_folder, "tester/model", "--dry-run")
+    assert not hub.repositories
+
+
+@pytest.mark.parametrize(
+    ("token", "name", "hangs_up_on", "cause"),
+    [
+        ("", "tester/model", None, "hf auth login"),
+        ("hf_wrongSecret", "tester/model", None, "refused (401"),
+        (TOKEN, "others/model", None, "refused (403"),
+        (TOKEN, "tester/model", "whoami", "connection to the Hub failed"),
+        (TOKEN, "tester/model", "/commit/", "connection to the Hub failed"),
+        (TOKEN, "not a name", None, "Repo id must"),
+    ],
+)
+def test_a_failure_is_named_and_changes_nothing(
+    hub, command, diffks_folder, monkeypatch, token, name, hangs_up_on, cause
+):
+    monkeypatch.setenv("HF_TOKEN", token)
+    hub.hangs_up_on, before = hangs_up_on, contents(diffks_folder)
+    message = command("publish", diffks_folder, name, fails=True)
+    assert cause in message
+    assert "Secret" not in message
+    assert contents(diffks_folder) == before
+    assert all(len(repository.commits) == 1 for repository in hub.repositories.values())
+
+
+def test_a_missing_token_stops_training_before_it_starts(hub, command, tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    assert "token" in command("train", "diffks", "--output_dir", tmp_path / "out", "--push_to_hub", fails=True)
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_publishing_again_replaces_the_model_and_never_exposes_a_private_one(hub, command, genks_folder, diffks_folder):
+    command("publish", genks_folder, "tester/model")
+    assert "is public" in command("publish", diffks_folder, "tester/model", "--private", fails=True)
+    assert "ranker/config.json" in hub.repositories["tester/model"].files()
+    command("publish", diffks_folder, "tester/model")
+    assert not any(name.startswith("ranker/") for name in hub.repositories["tester/model"].files())
+
+
+def test_a_release_goes_from_a_corpus_to_the_hub_and_resumes(hub, command, tiny_bart, tiny_ranker, tmp_path):
+    for name in ("train", "valid_random_split", "test_random_split"):
+        source = write(tmp_path / "source" / f"{name}.json", [wow_dialogue(6), wow_dialogue(6, wizard_first=False)])
+    release = ["release", "tester", "wow", "--source", source, "--output", tmp_path / "out", "--license", "mit"]
+    release += ["--diffks-flags", "--max_steps 2 --encoder_size 8 --decoder_size 8 --max_reply_tokens 4"]
+    release += ["--genks-flags", f"--max_steps 2 --max_reply_tokens 4 --model_name_or_path {tiny_bart}"]
+    release += ["--ranker-flags", f"--max_steps 2 --model_name_or_path {tiny_ranker}"]
+    hub.hangs_up_on = "diffks-wow/commit"
+    assert "connection" in command(*release, fails=True)
+    trained = (tmp_path / "out" / "diffks-wow" / "model.safetensors").stat().st_mtime_ns
+
+    hub.hangs_up_on = None
+    assert len(command(*release, "--json")["models"]) == 2
+    assert (tmp_path / "out" / "diffks-wow" / "model.safetensors").stat().st_mtime_ns == trained
+    for name, modes in {"diffks": {"predicted"}, "genks": {"predicted", "gold"}}.items():
+        card = ModelCard(hub.repositories[f"tester/{name}-wow"].files()["README.md"].decode())
+        assert {result.metric_args["history"] for result in card.data.eval_results} == modes
+        assert card.data.license == "mit"
+        assert "Wizard of Wikipedia (Dinan et al., 2019) | CC BY 4.0" in card.text

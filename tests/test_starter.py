@@ -1,0 +1,78 @@
+"""These download the starter's two base models, into the user's own Hugging Face cache."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ONLINE, ROOT
+
+import kgd
+
+CONVERSE = """
+import json, kgd, sys
+from kgd.documents import Collection
+
+chat, collection, messages = kgd.load(), Collection.from_paths(sys.argv[1]), []
+for question in sys.argv[2:]:
+    messages.append({"role": "user", "content": question})
+    messages.append(collection.answer(chat, messages))
+chat.save_pretrained("full")
+assert collection.answer(kgd.load("full"), messages[:1]) == messages[1]
+print(json.dumps(messages[1::2]))
+"""
+
+
+def shell(script, folder):
+    path = f"{Path(sys.executable).parent}:{ONLINE['PATH']}"
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env={**ONLINE, "PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.online
+def test_it_answers_follows_up_declines_and_saves_as_a_full_checkpoint(new_process, tmp_path):
+    questions = ["How warm is the water?", "When does it open on weekdays?", "and close?", "Who won the World Cup?"]
+    replies = json.loads(new_process(CONVERSE, ROOT / "examples" / "documents", *questions, env=ONLINE))
+    for reply, fact in zip(replies, ["26 degrees", "6:30", "20:00"], strict=False):
+        assert fact in reply["content"]
+        assert fact in reply["knowledge"][0]["sentence"]
+    assert replies[-1] == {"role": "assistant", "content": "I don't know: the documents don't say.", "knowledge": []}
+    assert json.loads((tmp_path / "full" / "config.json").read_text())["adapter_base"] is None
+    assert (tmp_path / "full" / "ranker" / "model.safetensors").is_file()
+
+
+@pytest.mark.online
+def test_the_readme_opens_with_its_real_output():
+    command, *output = re.search(r"```console\n\$ (.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[
+        1
+    ].splitlines()
+    questions = "\n".join(line.removeprefix("you: ") for line in output if line.startswith("you: "))
+    printed = shell(f"{command} 2>&1 <<'END'\n{questions}\nEND", ROOT)
+
+    def without_scores(text):
+        return re.sub(r"score \d\.\d\d", "score", text[text.index("you: ") :]).strip()
+
+    assert without_scores(printed) == without_scores("\n".join(output))
+
+
+@pytest.mark.online
+def test_the_commands_for_training_on_your_own_logs(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "your-data.md").read_text(), re.DOTALL)
+    printed = shell("\n".join(blocks), tmp_path)
+    assert re.search(r"pseudo_label_accuracy +\d+", printed)
+    assert "(score " in printed
+    history = json.loads((tmp_path / "runs" / "mine" / "config.json").read_text())["training_history"]
+    assert (history[0]["start"], history[-1]["start"]) == ("facebook/bart-base", "starter")
+
+
+def test_it_is_small_and_says_what_it_needs_when_offline():
+    files = [path for path in (Path(kgd.__file__).parent / "starter").rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) <= 15_000_000
+    with pytest.raises(OSError, match=r"facebook/bart-base.*could not be downloaded"):
+        kgd.load()
