@@ -194,8 +194,9 @@ def test_publishing_again_replaces_the_model_and_never_exposes_a_private_one(hub
 
 
 def test_a_release_goes_from_a_corpus_to_the_hub_and_resumes(hub, command, tiny_bart, tiny_ranker, tmp_path):
+    dialogues = [wow_dialogue(6, checked_sentence={"chosen_Tea_0": "Tea is hot."})] * 2
     for name in ("train", "valid_random_split", "test_random_split"):
-        source = write(tmp_path / "source" / f"{name}.json", [wow_dialogue(6), wow_dialogue(6, wizard_first=False)])
+        source = write(tmp_path / "source" / f"{name}.json", dialogues)
     release = ["release", "tester", "wow", "--source", source, "--output", tmp_path / "out", "--license", "mit"]
     release += ["--diffks-flags", "--max_steps 2 --encoder_size 8 --decoder_size 8 --max_reply_tokens 4"]
     release += ["--genks-flags", f"--max_steps 2 --max_reply_tokens 4 --model_name_or_path {tiny_bart}"]
