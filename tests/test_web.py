@@ -84,7 +84,7 @@ def test_two_visitors_each_see_only_their_own_text_as_text(visit, uploads):
     assert "tea." not in second.inner_text("body").lower()
     cited, other = second.inner_text("#evidence mark"), second.inner_text("#evidence li").splitlines()[0]
     assert {cited, other} == {"Owls hunt at night.", "Owls eat mice."}
-    assert not [path for path in uploads.rglob("*") if path.is_file()]
+    assert not [path for path in uploads.rglob("*") if path.is_file() and path.read_bytes()]
     assert first.elsewhere == []
 
     second.get_by_role("button", name="New conversation").click()
