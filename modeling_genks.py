@@ -14,7 +14,7 @@ from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 from transformers.utils import can_return_tuple
 
 from .adapter_kgd import fetching_base, merge_adapter, read_adapter, take
-from .checkpoint_kgd import CompleteCheckpointMixin, hub_access, hub_location, naming_damage
+from .checkpoint_kgd import CompleteCheckpointMixin, hub_access, hub_location, naming_damage, require_all_weights
 from .configuration_kgd import GenKSConfig
 from .ranking_kgd import PassageRanker
 
@@ -125,6 +125,8 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         model.name_or_path = model.config.name_or_path = os.fspath(name)
         model.ranker = load_ranker(name, model.config, **location)
+        if model.ranker:
+            model.ranker.model.to(model.device)
         return loaded
 
     @classmethod
@@ -132,9 +134,10 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
     def _merged_weights(cls, config: GenKSConfig, adapter: dict[str, Tensor], access: Any) -> dict[str, Tensor]:
         with fetching_base(name := str(config.adapter_base)):
             is_genks = GenKSConfig.get_config_dict(name, **access)[0].get("model_type") == config.model_type
-            base = (cls if is_genks else BartForConditionalGeneration).from_pretrained(
-                name, dtype=torch.float32, **access
+            base, info = (cls if is_genks else BartForConditionalGeneration).from_pretrained(
+                name, dtype=torch.float32, output_loading_info=True, **access
             )
+        require_all_weights(name, info)
         base.pointer = None
         base.resize_token_embeddings(config.vocab_size, mean_resizing=False)
         base.get_input_embeddings().weight[config.first_identifier_id :] = take(adapter, "identifier_embeddings.weight")

@@ -71,10 +71,17 @@ class PassageRanker:
                 access = {**hub_access(hub_options), "trust_remote_code": False}
                 with fetching_base(base):
                     tokenizer = AutoTokenizer.from_pretrained(base, **access)
-                    model = AutoModelForSequenceClassification.from_pretrained(
-                        base, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, **access
+                    model, info = AutoModelForSequenceClassification.from_pretrained(
+                        base,
+                        config=config,
+                        dtype=torch.float32,
+                        ignore_mismatched_sizes=True,
+                        output_loading_info=True,
+                        **access,
                     )
-                merge_adapter(model, read_adapter(name, **hub_options))
+                adapter = read_adapter(name, **hub_options)
+                require_all_weights(f"The ranker {name}", {"missing_keys": set(info["missing_keys"]) - adapter.keys()})
+                merge_adapter(model, adapter)
                 return cls(model, tokenizer)
             model, info = AutoModelForSequenceClassification.from_pretrained(
                 name, config=config, output_loading_info=True, **options

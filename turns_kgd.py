@@ -13,6 +13,8 @@ from .overlap_kgd import closest, sentence_key
 
 CLEAR_OVERLAP = 0.35
 """The unigram F1 from which an earlier, unlabelled reply is taken to have used a sentence."""
+_WINDOW = 20_000
+"""The splitter is given this many characters at a time, since on some scripts it takes quadratic time."""
 _PIECE = re.compile(r".{1,1000}\Z|.{500,999}\s|.{1000}", re.DOTALL)
 """Cuts a sentence of more than 1,000 characters, at spaces if it has any, so that all of it can be cited."""
 
@@ -47,7 +49,15 @@ def _sentence_spans(text: str) -> list[tuple[int, int]]:
     except ImportError as error:
         raise ImportError("Splitting a document's text into sentences needs `pip install sentencex`.") from error
     # Only the starts are used, so that whatever the splitter passes over still belongs to a sentence.
-    starts = sorted({0, *(boundary["start_index"] for boundary in get_sentence_boundaries("en", text))})
+    found, offset = {0}, 0
+    while offset < len(text):
+        window = [
+            offset + part["start_index"] for part in get_sentence_boundaries("en", text[offset : offset + _WINDOW])
+        ]
+        found.update(start for start in window if start > offset)
+        last = max(window, default=0)
+        offset = last if offset + _WINDOW // 2 < last and offset + _WINDOW < len(text) else offset + _WINDOW
+    starts = sorted(found)
     spans = zip(starts, [*starts[1:], len(text)], strict=True)
     return [piece.span() for start, end in spans for piece in _PIECE.finditer(text, start, end)]
 

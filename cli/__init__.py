@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--glove", metavar="FILE", help="word vectors, for DiffKS and for the embedding metrics")
     add("--limit", type=int, metavar="N", help="score N turns of each test split")
     for script in _SCRIPTS:
-        add(f"--{script}-flags", default="", metavar="'FLAGS'", help=f"more flags for `kgd train {script}`, in quotes")
+        add(f"--{script}-flags", default="", metavar="'FLAGS'", help=f"more training flags: --{script}-flags='--bf16'")
     _add_hub_flags(add)
     return parser
 

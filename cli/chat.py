@@ -32,6 +32,8 @@ def chat(
 ) -> None:
     if web and as_json:
         raise ValueError("--json is for the terminal, and does not go with --web.")
+    if port is not None and not 0 < port < 2**16:
+        raise ValueError(f"--port must be from 1 to 65535, not {port}.")
     if web:
         from .web import serve
 
@@ -131,7 +133,8 @@ def _obey(conversation: Conversation, command: str, argument: str, as_json: bool
         conversation.messages.clear()
         _note("This is a new conversation.")
     elif command == "save":
-        conversation.save(path := Path(argument.strip("\"'") or "conversations.jsonl").expanduser())
+        path = Path(argument.strip("\"'") or "conversations.jsonl")
+        conversation.save(path.expanduser() if path.parts[:1] == ("~",) else path)
         _note(f"Saved to {path}.")
     elif command == "help":
         _note(_HELP)

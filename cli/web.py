@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from kgd.documents import Collection
-from kgd.documents.reading import SUFFIXES, read_documents
+from kgd.documents.reading import read_documents
 from kgd.limits_kgd import MAX_FILE_BYTES
 from kgd.turns_kgd import split_documents
 
@@ -41,7 +41,9 @@ def _text(text: str) -> str:
 
 
 def _source(citation: Mapping[str, Any]) -> str:
-    return f'<span class="kgd-source">{_text(source_of(citation))} (score {citation["score"]:.2f})</span>'
+    """Visitors see a file's name, and not where the server keeps it."""
+    named = {**citation, "file": Path(citation["file"]).name}
+    return f'<span class="kgd-source">{_text(source_of(named))} (score {citation["score"]:.2f})</span>'
 
 
 def _log(messages: Sequence[Mapping[str, Any]]) -> str:
@@ -56,7 +58,7 @@ def _log(messages: Sequence[Mapping[str, Any]]) -> str:
 def _evidence(reply: Mapping[str, Any], collection: Collection) -> str:
     parts = ["<h3>Cited sentence</h3>"]
     for cited in reply["knowledge"]:
-        sentences = split_documents([collection.documents[cited["document"]]])  # type: ignore[list-item]
+        sentences = split_documents([collection.documents[cited["document"]]])
         place = [sentence.start for sentence in sentences].index(cited["start"])
         texts = [_text(sentence.text) for sentence in sentences[: place + 1 + _CONTEXT_SENTENCES]]
         texts[place] = f"<mark>{texts[place]}</mark>"
@@ -76,40 +78,47 @@ def _shelf(collection: Collection | None, notes: Sequence[str] = ()) -> str:
 
 
 class _Page:
-    """The page's actions. Each takes the visitor's conversation, which is `None` until they first do something."""
+    """The page's actions. Each changes the `visit` in place, so that actions which overlap do not undo each other.
+
+    A visit is empty until there are documents, and then holds the visitor's one conversation.
+    """
 
     def __init__(self, chat: Any, shared: Collection | None) -> None:
         self._chat = chat
         self._shared = shared
 
-    def _begun(self, conversation: Conversation | None) -> Conversation | None:
-        return conversation or (Conversation(self._chat, self._shared) if self._shared else None)
+    def _conversation(self, visit: list[Conversation]) -> Conversation | None:
+        if self._shared and not visit:
+            visit.append(Conversation(self._chat, self._shared))
+        return visit[0] if visit else None
 
-    def add(self, uploads: list[str], conversation: Conversation | None) -> tuple[Conversation | None, str, None]:
-        """An upload is deleted once read, so that no address serves it. A file replaces an earlier one of its name."""
-        conversation = self._begun(conversation)
-        documents, notes = conversation.collection.documents if conversation else [], []
-        for upload in map(Path, uploads or []):
+    def add(self, uploads: list[str], visit: list[Conversation]) -> tuple[str, None]:
+        """An upload is deleted once read, so that no address serves it. It replaces an earlier one of its name."""
+        added, notes = [], []
+        for upload in map(Path, dict.fromkeys(uploads or [])):
             try:
-                read = [{**document, "file": upload.name} for document in read_documents(upload)]
-                documents = [document for document in documents if document["file"] != upload.name] + read
+                added += [{**document, "file": upload.name} for document in read_documents(upload, upload.name)]
             except ValueError as error:
                 notes.append(f"Skipped {upload.name}: {str(error).replace(str(upload), upload.name)}")
             finally:
                 upload.unlink(missing_ok=True)
+        conversation, names = self._conversation(visit), {document["file"] for document in added}
+        earlier = conversation.collection.documents if conversation else []
         try:
-            collection = Collection(documents)
-            conversation = conversation or Conversation(self._chat, collection)
-            conversation.collection = collection
+            if added:
+                collection = Collection([document for document in earlier if document["file"] not in names] + added)
+                visit[:] = [conversation := conversation or Conversation(self._chat, collection)]
+                conversation.collection = collection
         except ValueError as error:
-            notes += [str(error)] if documents else []
-        return conversation, _shelf(conversation.collection if conversation else None, notes), None
+            notes.append(str(error))
+        return _shelf(conversation.collection if conversation else None, notes), None
 
-    def ask(self, question: str, conversation: Conversation | None) -> Iterator[tuple[Any, ...]]:
-        """Yields the conversation, the question box, the log and the evidence, as the reply is written."""
-        if not (conversation := self._begun(conversation)):
+    def ask(self, question: str, visit: list[Conversation]) -> Iterator[tuple[Any, ...]]:
+        """Yields the question box, the log and the evidence, as the reply is written."""
+        if not (conversation := self._conversation(visit)):
             raise gradio.Error("Add a document first.", print_exception=False)
         if not question.strip():
+            yield (gradio.skip(),) * 3
             return
         shown = [*conversation.messages, {"role": "user", "content": question}, {"role": "assistant", "content": ""}]
         collection = conversation.collection
@@ -117,24 +126,26 @@ class _Page:
         with ThreadPoolExecutor(1) as worker:
             answer = worker.submit(conversation.ask, question, pieces.put)
             answer.add_done_callback(lambda _: pieces.put(None))
-            yield conversation, "", _log(shown[:-1]), ""
+            yield "", _log(shown[:-1]), ""
             for piece in iter(pieces.get, None):
                 shown[-1]["content"] += piece
-                yield conversation, gradio.skip(), _log(shown), ""
+                yield gradio.skip(), _log(shown), ""
         if isinstance(error := answer.exception(), ValueError):
-            yield conversation, question, _log(conversation.messages), ""
+            yield question, _log(conversation.messages), ""
             raise gradio.Error(_text(str(error)), print_exception=False)
-        yield conversation, gradio.skip(), _log(conversation.messages), _evidence(answer.result(), collection)
+        was_reset = visit[0] is not conversation
+        yield gradio.skip(), _log(visit[0].messages), "" if was_reset else _evidence(answer.result(), collection)
 
-    def reset(self, conversation: Conversation | None) -> tuple[Conversation | None, str, str]:
-        return conversation and Conversation(self._chat, conversation.collection), _log([]), ""
+    def reset(self, visit: list[Conversation]) -> tuple[str, str]:
+        visit[:] = [Conversation(self._chat, conversation.collection) for conversation in visit]
+        return _log([]), ""
 
 
 def serve(chat: Any, shared: Collection | None, host: str, port: int | None, wait: bool = True) -> gradio.Blocks:
     """`shared` holds the documents that every visitor starts with."""
     page = _Page(chat, shared)
     with gradio.Blocks(title="kgd", analytics_enabled=False, delete_cache=(_HOUR, _HOUR)) as blocks:
-        conversation = gradio.State(None)
+        visit = gradio.State([])
         gradio.HTML("<h1>Ask your documents</h1>")
         with gradio.Row():
             with gradio.Column(scale=3):
@@ -143,15 +154,15 @@ def serve(chat: Any, shared: Collection | None, host: str, port: int | None, wai
                     label="Question", show_label=False, placeholder="Ask a question", submit_btn=True
                 )
                 with gradio.Row():
-                    upload = gradio.UploadButton("Add documents", file_count="multiple", file_types=SUFFIXES)
+                    upload = gradio.UploadButton("Add documents", file_count="multiple")
                     reset = gradio.Button("New conversation")
                 shelf = gradio.HTML(_shelf(shared), elem_id="documents")
             with gradio.Column(scale=2):
                 evidence = gradio.HTML(elem_id="evidence")
         quiet = {"api_visibility": "private", "show_progress": "hidden"}
-        upload.upload(page.add, [upload, conversation], [conversation, shelf, upload], api_visibility="private")
-        question.submit(page.ask, [question, conversation], [conversation, question, log, evidence], **quiet)
-        reset.click(page.reset, conversation, [conversation, log, evidence], **quiet)
+        upload.upload(page.add, [upload, visit], [shelf, upload], api_visibility="private")
+        question.submit(page.ask, [question, visit], [question, log, evidence], **quiet)
+        reset.click(page.reset, visit, [log, evidence], **quiet)
     blocks.launch(
         server_name=host,
         server_port=port,

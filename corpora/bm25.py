@@ -1,5 +1,7 @@
 """BM25 over a list of texts, with the `bm25s` defaults and its English stop words."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +9,12 @@ import bm25s
 import numpy as np
 from Stemmer import Stemmer
 
+_ACCENTS = re.compile(r"[\u0300-\u036f]")
 _WORD_OR_IDEOGRAPH = r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+"
 
 
 class Bm25Index:
-    """With `stem`, it suits questions: words are stemmed, question words are ignored, and single characters count."""
+    """With `stem`, it suits questions: words lose accents and endings, and single characters count."""
 
     def __init__(self, texts: Sequence[str], stem: bool = False) -> None:
         self._stem = stem
@@ -22,6 +25,7 @@ class Bm25Index:
     def _tokens(self, texts: Sequence[str]) -> list[list[str]]:
         rules: dict[str, Any] = {"stopwords": "en"}
         if self._stem:
+            texts = [_ACCENTS.sub("", unicodedata.normalize("NFKD", text)) for text in texts]
             rules = {"stopwords": "en_plus", "stemmer": Stemmer("english"), "token_pattern": _WORD_OR_IDEOGRAPH}
         return bm25s.tokenize(list(texts), return_ids=False, show_progress=False, **rules)
 

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from typing import Literal, NamedTuple
 
 from ..turns_kgd import split_documents
 
 _SHORT_ITEM_WORDS = 5
 _LONGEST_JOINED = 300
+_FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*\w{0,3}")
+_LONGEST_SECTION = 6_000
 _INVISIBLE = re.compile(r"[\u00ad\u200b\ufeff]")
 
 
@@ -29,18 +31,20 @@ class Section(NamedTuple):
     page: int | None
 
 
+def reads_like_header(row: Sequence[str]) -> bool:
+    """A wrong guess would make false facts. So two columns never have one, nor has a row with a figure but a year."""
+    return len(row) > 2 and not any(_FIGURE.fullmatch(cell.strip()) for cell in row)
+
+
 def table_rows(rows: Sequence[Sequence[str]], has_header: bool | None = None) -> Iterator[str]:
     """Each row as `Column: cell; Column: cell`. Unless told, a first row is a header if it reads like one."""
-    rows = [cells for row in rows if any(cells := [" ".join(cell.split()) for cell in row])]
-    if has_header is None and rows:
-        has_header = not re.search(r"\d", "".join(rows[0])) if len(rows[0]) < 3 else True
-        has_header &= len(rows[0]) > 2 or all(re.search(r"\d", "".join(row)) for row in rows[1:2])
-    if not has_header or len(rows) < 2:
+    rows = [[" ".join(cell.split()) for cell in row] for row in rows]
+    if len(rows) > 1 and any(rows[0]) and (reads_like_header(rows[0]) if has_header is None else has_header):
+        for row in rows[1:]:
+            named = zip(chain(rows[0], repeat("")), row, strict=False)
+            yield "; ".join(f"{name}: {cell}" if name else cell for name, cell in named if cell)
+    else:
         yield from ((": " if len(row) == 2 else "; ").join(filter(None, row)) for row in rows)
-        return
-    for row in rows[1:]:
-        names = [*rows[0], *[""] * len(row)]
-        yield "; ".join(f"{name}: {cell}" if name else cell for name, cell in zip(names, row, strict=False) if cell)
 
 
 def sections(blocks: Iterable[Block]) -> Iterator[Section]:
@@ -56,7 +60,9 @@ def sections(blocks: Iterable[Block]) -> Iterator[Section]:
                 continue  # Otherwise nothing stands under it, so it is text that was only set large.
         placed.append((tuple(heading.text for heading in open_headings), block))
     for (headings, page), group in groupby(placed, key=lambda entry: (entry[0], entry[1].page)):
-        yield Section(headings, [sentence for _, block in group for sentence in _sentences(block)], page)
+        sentences = [sentence for _, block in group for sentence in _sentences(block)]
+        for start in range(0, len(sentences), _LONGEST_SECTION):
+            yield Section(headings, sentences[start : start + _LONGEST_SECTION], page)
 
 
 def _sentences(block: Block) -> list[str]:

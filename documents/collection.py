@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _FOR_THE_QUESTION = 6
 _RETRIEVED = 10
 _RECENT_MESSAGES = 40
 _FADING = 0.5
-"""Each of the three messages before the last counts this much less than the next, as does a sentence it cited."""
+"""After the question come the last citation and two earlier questions, each counting this much less."""
 
 
 class Collection:
@@ -50,16 +51,13 @@ class Collection:
             self.documents.append({**document, **extras})
             pool = [sentence._replace(document=number) for sentence in split_documents([document])]
             for passage in cut_passages(pool, _PASSAGE_SENTENCES):
-                if (key := (self._title(passage), *(sentence.text for sentence in passage))) not in seen:
+                if (key := self._indexed_text(passage)) not in seen:
                     seen.add(key)
                     self._passages.append(passage)
             require_within(len(self._passages), MAX_PASSAGES, "passages", at_least=True)
         if not self._passages:
             raise ValueError("The documents hold no text.")
-        texts = [
-            " ".join([self._title(passage), *(sentence.text for sentence in passage)]) for passage in self._passages
-        ]
-        self._index = Bm25Index(texts, stem=True)
+        self._index = Bm25Index(list(map(self._indexed_text, self._passages)), stem=True)
 
     @classmethod
     def from_paths(cls, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> "Collection":
@@ -84,7 +82,7 @@ class Collection:
 
     def answer(self, chat: Any, messages: Sequence[Any], **options: Any) -> dict[str, Any]:
         """The next message from the pipeline `chat`, under its `options`. Citations also have `file` and `page`."""
-        recent = validate_dialogue({"messages": list(messages)[-_RECENT_MESSAGES:]})["messages"]
+        recent = self._recent(messages)
         passages = self._search(recent)
         reply = chat({"messages": recent, "documents": list(map(self._as_document, passages))}, **options)
         for name in reply.keys() & {"knowledge", "candidates"}:
@@ -93,25 +91,41 @@ class Collection:
 
     def search(self, messages: Sequence[Any]) -> list[Document]:
         """The passages that the next message would choose from."""
-        recent = validate_dialogue({"messages": list(messages)[-_RECENT_MESSAGES:]})["messages"]
-        return list(map(self._as_document, self._search(recent)))
+        return list(map(self._as_document, self._search(self._recent(messages))))
 
-    def _title(self, passage: Passage) -> str:
+    def _recent(self, messages: Sequence[Any]) -> list[Message]:
+        """The newest messages, in which a citation of this collection has the title that the model saw."""
+        given = list(messages)[-_RECENT_MESSAGES:]
+        recent = validate_dialogue({"messages": given})["messages"]
+        for message, original in zip(recent, given, strict=True):
+            for entry, citation in zip(message["knowledge"] or [], original.get("knowledge") or [], strict=True):
+                number = citation.get("document") if isinstance(citation, Mapping) else None
+                known = self.documents[number : number + 1] if isinstance(number, int) else []
+                if known and known[0]["title"] == entry["title"]:
+                    entry["title"] = self._title(number)
+        return recent
+
+    def _title(self, number: int | None) -> str:
         """Many files have a `Warranty` section, so the model is also told whose this is."""
-        context = self.documents[passage[0].document or 0].get("context")
-        return f"{passage[0].title} ({context})" if context else passage[0].title
+        document = self.documents[number or 0]
+        return f"{document['title']} ({document['context']})" if document.get("context") else document["title"]
 
     def _as_document(self, passage: Passage) -> Document:
-        return {"title": self._title(passage), "sentences": [sentence.text for sentence in passage]}
+        return {"title": self._title(passage[0].document), "sentences": [sentence.text for sentence in passage]}
+
+    def _indexed_text(self, passage: Passage) -> str:
+        folder = Path(self.documents[passage[0].document or 0].get("file") or "").parent.name
+        return " ".join([folder, self._title(passage[0].document), *(sentence.text for sentence in passage)])
 
     def _search(self, messages: Sequence[Message]) -> list[Passage]:
         """A new subject is found by the last message alone, and a follow-up by what came before it too."""
-        spoken = [message for message in messages if message["role"] != "system"][:-5:-1]
-        scores = [self._index.scores(_searchable(message)) for message in spoken] or [np.zeros(len(self))]
+        asked = [message["content"] or "" for message in reversed(messages) if message["role"] == "user"]
+        said = (text for message in reversed(messages) if message["role"] == "assistant" and (text := _said(message)))
+        question, *earlier = (self._index.scores(text) for text in ["".join(asked[:1]), next(said, ""), *asked[1:3]])
         # Scaled alike, so that a long earlier reply does not drown a short question, nor the reverse.
-        together = sum(_FADING**age * row / (row.max() or 1) for age, row in enumerate(scores))
-        rows = [row for row in _best(scores[0], _FOR_THE_QUESTION) if scores[0][row] > 0]
-        rows += [row for earlier in scores[1:2] for row in _best(earlier, 1) if earlier[row] > 0]
+        together = sum(_FADING**age * row / (row.max() or 1) for age, row in enumerate([question, *earlier]))
+        rows = [row for row in _best(question, _FOR_THE_QUESTION) if question[row] > 0]
+        rows += [row for row in _best(earlier[0], 1) if earlier[0][row] > 0]
         rows = list(dict.fromkeys(rows + _best(np.asarray(together), _RETRIEVED)))[:_RETRIEVED]
         return [self._passages[row] for row in sorted(rows)]
 
@@ -126,9 +140,10 @@ class Collection:
         return {**citation, **sentence.cite(), "file": document.get("file"), "page": document.get("page")}
 
 
-def _searchable(message: Message) -> str:
-    cited = [f"{entry['title']} {entry['sentence']}" for entry in message["knowledge"] or []]
-    return " ".join(cited) if message["knowledge"] is not None else message["content"] or ""
+def _said(reply: Message) -> str:
+    """What a reply cited. If that is not known, its own words."""
+    cited = [f"{entry['title']} {entry['sentence']}" for entry in reply["knowledge"] or []]
+    return " ".join(cited) if reply["knowledge"] is not None else reply["content"] or ""
 
 
 def _best(scores: np.ndarray, count: int) -> list[int]:

@@ -3,19 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pdfplumber
 
 from ..limits_kgd import MAX_PDF_PAGES, require_within
-from .blocks import Block, table_rows
+from .blocks import Block, reads_like_header, table_rows
 from .plain import reflow
 
 _HEADING_SCALE = 1.15
-_PARAGRAPH_GAP = 1.7
-"""The distance from one line's top to the next, in font sizes, beyond which a new paragraph starts."""
+_PARAGRAPH_GAP = 1.25
+"""A new paragraph starts at a distance between lines of more than this many times the usual one."""
+_WIDEST_SPACING = 2.5
 _MARGIN = 0.1
+_PAGE_NUMBER = re.compile(r"(?i)[ \u2013-]*(page )?\d{1,3}( ?(/|of) ?\d+)?[ \u2013-]*")
 
 
 class _Line(NamedTuple):
@@ -30,7 +33,8 @@ class _Line(NamedTuple):
 def pdf_blocks(path: Path) -> Iterator[Block]:
     with pdfplumber.open(path) as pdf:
         require_within(len(pdf.pages), MAX_PDF_PAGES, "pages")
-        lines = _without_running_lines([line for page in pdf.pages for line in _lines(page)])
+        headers: dict[int, list[str]] = {}
+        lines = _without_running_lines([line for page in pdf.pages for line in _lines(page, headers)])
     if not lines:
         raise ValueError("it has no text; a scan needs OCR first")
     sizes: Counter[float] = Counter()
@@ -48,8 +52,11 @@ def pdf_blocks(path: Path) -> Iterator[Block]:
             yield from (block._replace(page=first.page) for block in reflow(texts))
 
 
-def _lines(page: Any) -> list[_Line]:
-    """In the order in which they were set, which follows columns. A ruled table's rows go where the table stood."""
+def _lines(page: Any, headers: dict[int, list[str]]) -> list[_Line]:
+    """In the order in which they were set, which follows columns. A ruled table's rows go where the table stood.
+
+    `headers` keeps that of each page's last table, for a table that goes on at the top of the next page.
+    """
     tables = [table for table in page.find_tables() if len(table.rows) > 1]
     prose = page
     for table in tables:
@@ -66,6 +73,11 @@ def _lines(page: Any) -> list[_Line]:
     ]
     for table in tables:
         top, cells = table.bbox[1], [[cell or "" for cell in row] for row in table.extract()]
+        header = headers.get(page.page_number - 1, [])
+        goes_on = table is tables[0] and all(line.in_margin or line.top > top for line in lines)
+        if goes_on and len(header) == len(cells[0]) and header != cells[0]:
+            cells.insert(0, header)
+        headers[page.page_number] = cells[0] if reads_like_header(cells[0]) else []
         place = next((place for place, line in enumerate(lines) if line.top > top), len(lines))
         lines[place:place] = [_Line(row, page.page_number, top, is_row=True) for row in table_rows(cells)]
     page.close()
@@ -73,23 +85,35 @@ def _lines(page: Any) -> list[_Line]:
 
 
 def _without_running_lines(lines: Sequence[_Line]) -> list[_Line]:
-    """Drops page numbers, and what stands in the margin of most pages."""
+    """Drops page numbers, and what stands in the margin of most pages, but for a number that rises with the page."""
 
-    def shape(line: _Line) -> str:
-        return re.sub(rf"\b{line.page}\b", "#", line.text)
+    def shapes(line: _Line) -> set[tuple[str, int, str]]:
+        numbers = re.finditer(r"(?<!\d)\d{1,4}(?!\d)", line.text)
+        counted = {(line.text[: n.start()], int(n[0]) - line.page, line.text[n.end() :]) for n in numbers}
+        return {(line.text, 0, ""), *counted}
 
-    repeats = Counter(shape(line) for line in lines if line.in_margin)
+    repeats = Counter(shape for line in lines if line.in_margin for shape in shapes(line))
     most = max(2, len({line.page for line in lines}) / 2)
-    is_number = re.compile(r"(?i)\W*(page )?\d+( ?(/|of) ?\d+)?\W*").fullmatch
-    return [line for line in lines if not (line.in_margin and (repeats[shape(line)] >= most or is_number(line.text)))]
+
+    def is_running(line: _Line) -> bool:
+        return bool(_PAGE_NUMBER.fullmatch(line.text)) or any(repeats[shape] >= most for shape in shapes(line))
+
+    return [line for line in lines if not (line.in_margin and is_running(line))]
+
+
+def _usual_spacing(lines: Sequence[_Line]) -> float:
+    """The commonest distance between lines within a sentence, in font sizes."""
+    pairs = ((one, other) for one, other in pairwise(lines) if one.size and other.text[:1].islower())
+    spacings = Counter(round((other.top - one.top) / one.size, 1) for one, other in pairs)
+    return next((spacing for spacing, _ in spacings.most_common() if 0 < spacing <= _WIDEST_SPACING), 1.35)
 
 
 def _paragraphs(lines: Sequence[_Line]) -> Iterator[list[_Line]]:
     """A sentence that runs over to the next column or page stays whole, and is cited by the page where it began."""
-    paragraph = [lines[0]]
+    paragraph, gap = [lines[0]], _PARAGRAPH_GAP * _usual_spacing(lines)
     for line in lines[1:]:
         before = paragraph[-1]
-        is_next_line = line.page == before.page and 0 <= line.top - before.top <= _PARAGRAPH_GAP * line.size
+        is_next_line = line.page == before.page and 0 <= line.top - before.top <= gap * line.size
         ends_sentence = before.text.endswith((".", "!", "?", ":"))
         runs_over = not ends_sentence and line.text[:1].islower()
         stays = (is_next_line and not (ends_sentence and line.page != paragraph[0].page)) or runs_over

@@ -11,11 +11,23 @@ _LABEL = re.compile(r"\s*[\w-]+( [\w-]+){0,2}: ")
 _CELL_GAP = re.compile(r"\t| {3,}|\|")
 _NARROWEST_WRAP = 40
 _FULL_LINE = 0.7
-_HEADING_WORDS = 8
+_MINOR_WORDS = {"a", "an", "and", "at", "for", "in", "of", "on", "or", "the", "to", "with", "&", "-"}
+_FRONT_MATTER = re.compile(r"\s*(---|\+\+\+)[ \t]*\n(.{1,10000}?)\n(?:\1|\.\.\.)[ \t]*(?:\n|$)", re.DOTALL)
 _NO_SPACES = re.compile(r"[\u3000-\u30ff\u4e00-\u9fff\uff00-\uffef]")
 
 
+def front_matter(text: str) -> tuple[list[Block], str]:
+    """The title in a text's YAML or TOML front matter, as its outermost heading, and the text after it."""
+    front = _FRONT_MATTER.match(text)
+    if not front or not re.search(r"^[\w-]+ ?[:=]", front[2].lstrip()[:200], re.MULTILINE):
+        return [], text
+    titles = re.findall(r"^title\s*[:=]\s*[\"']?(.+?)[\"']?[ \t]*$", front[2], re.MULTILINE)
+    return [Block("heading", title) for title in titles[:1]], text[front.end() :]
+
+
 def text_blocks(text: str) -> Iterator[Block]:
+    title, text = front_matter(text)
+    yield from title
     paragraph: list[str] = []
     level = 1
     for line in [*text.splitlines(), ""]:
@@ -41,10 +53,11 @@ def _is_underline(line: str) -> bool:
 
 
 def _looks_like_heading(line: str) -> bool:
-    """A few words with no figure in them. Anything that could be a fact stays citable."""
-    line = line.strip()
-    plain = len(line) < 80 and line[0].isupper() and line[-1].isalpha() and not re.search(r"[\d:=]", line)
-    return plain and (len(line.split()) <= _HEADING_WORDS // 2 or line.istitle() or line.isupper())
+    """One or two words, or a few in title case, with no figure. Anything that could be a fact stays citable."""
+    words = re.sub(r"^\d[\d.]* ", "", line.strip())
+    if not (0 < len(words) < 80 and words[0].isupper() and words[-1].isalpha()) or re.search(r"[\d:=]", words):
+        return False
+    return len(words.split()) <= 2 or all(word[0].isupper() or word in _MINOR_WORDS for word in words.split())
 
 
 def _paragraph(lines: Sequence[str]) -> Iterator[Block]:
@@ -59,6 +72,7 @@ def _paragraph(lines: Sequence[str]) -> Iterator[Block]:
 def reflow(lines: Sequence[str]) -> Iterator[Block]:
     """Joins a line to the one before, if that one was wrapped: it is nearly full, or this one starts in lower case."""
     width = max(map(len, lines), default=0)
+    is_list_of_facts = len(lines) > 1 and all(line[0].isupper() and line.rstrip()[-1].isalnum() for line in lines)
     groups: list[tuple[bool, list[str]]] = []
     for before, line in zip(["", *lines], lines, strict=False):
         in_item = bool(groups) and groups[-1][0]
@@ -67,7 +81,13 @@ def reflow(lines: Sequence[str]) -> Iterator[Block]:
         was_wrapped = was_full and not has_ended
         if (marker := _MARKER.match(line)) and (in_item or not (was_wrapped and marker[0].strip()[0].isdigit())):
             groups.append((True, [line[marker.end() :]]))
-        elif groups and (was_wrapped or (was_full and not in_item) or line.lstrip()[:1].islower()):
+        elif in_item and line[0].isspace():
+            groups[-1][1].append(line)
+        elif (
+            groups
+            and not is_list_of_facts
+            and (was_wrapped or (was_full and not in_item) or line.lstrip()[:1].islower())
+        ):
             is_next_field = _LABEL.match(line) and (_LABEL.match(before) or not was_full)
             if is_next_field:
                 groups.append((False, []))

@@ -9,6 +9,7 @@ from typing import Any
 from ..corpora.files import read_json_values, read_text
 from ..dialogue_kgd import DialogueError, validate_document
 from ..limits_kgd import MAX_FILE_BYTES, MAX_FILES, require_within
+from ..overlap_kgd import words
 from .blocks import Block, Section, sections
 from .plain import text_blocks
 
@@ -36,16 +37,20 @@ def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
+    """Links to folders are followed, each folder once."""
     unreadable: list[OSError] = []
-    for parent, folders, files in os.walk(folder, onerror=unreadable.append):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    visited = set()
+    for parent, folders, files in os.walk(folder, onerror=unreadable.append, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        new = (name for name in folders if os.path.realpath(Path(parent, name)) not in visited)
+        folders[:] = sorted(name for name in new if not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith((".", "~$")))
     yield from (Path(error.filename) for error in unreadable)
 
 
-def read_documents(path: Path) -> list[dict[str, Any]]:
+def read_documents(path: Path, name: str | None = None) -> list[dict[str, Any]]:
     """A file's sections, each with its `file` and `page`. Raises `ValueError` with the reason if there are none."""
-    name = os.fsencode(path).decode(errors="replace")
+    name = name or os.fsencode(path).decode(errors="replace")
     try:
         found = [section for section in _sections(path) if section.sentences]
     except ImportError as error:
@@ -58,17 +63,22 @@ def read_documents(path: Path) -> list[dict[str, Any]]:
         raise ValueError(f"it could not be read ({str(error) or repr(error)})") from None
     if not found:
         raise ValueError("it has no text")
-    stem = Path(name).stem.replace("_", " ")
+    place = Path(name)
+    stem = ((place.stem.lower() in ("index", "readme") and place.parent.name) or place.stem).replace("_", " ")
     return [
         {
             "title": headings[-1] if headings else stem,
             "sentences": sentences,
-            "context": " ".join(dict.fromkeys(headings[:-1])) or (stem if headings else ""),
+            "context": ", ".join([*dict.fromkeys(headings[:-1]), *([stem] if _adds_to(headings, stem) else [])]),
             "file": name,
             "page": page,
         }
         for headings, sentences, page in found
     ]
+
+
+def _adds_to(headings: Sequence[str], stem: str) -> bool:
+    return bool(headings) and not set(words(stem)) <= set(words(" ".join(headings)))
 
 
 def _sections(path: Path) -> Iterator[Section]:
@@ -94,6 +104,8 @@ def _json_sections(path: Path) -> Iterator[Section]:
     for line, record in read_json_values(path):
         held = record.get("documents") if isinstance(record, Mapping) else None
         for value in held if isinstance(held, Sequence) and not isinstance(held, str) else [record]:
+            if isinstance(value, Mapping) and "text" in value and value["text"] is None and not value.get("sentences"):
+                continue
             document = validate_document(value, f"line {line}")
             title = (document["title"],) if document["title"] else ()
             if "sentences" in document:

@@ -122,7 +122,7 @@ def model_digest(system: Any) -> str:
     settings = []
     if isinstance(system, Pipeline):
         holders = [system.processor, system.model.config, getattr(model, "generation_config", None)]
-        holders += [module.config for module in modules[1:]]
+        holders += [module.config for module in modules[1:] if module]
         settings = [
             *(
                 {key: value for key, value in holder.to_dict().items() if key not in _INCIDENTAL}

@@ -1,5 +1,6 @@
 """Model cards, from a config's `training_history` and from `kgd evaluate`'s reports."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -32,7 +33,7 @@ _DATA = {
 
 def _plain(text: object) -> str:
     """Names come from files, and must not become markup."""
-    return re.sub(r"[^\w ./+-]", " ", str(text))
+    return re.sub(r"[^\w ./+@-]", " ", str(text))
 
 
 def _describe(data: str | None) -> Data:
@@ -43,6 +44,12 @@ def _figures(report: Mapping[str, Any]) -> Iterator[tuple[str, float, Sequence[f
     for name, value in report.items():
         if isinstance(value, float):
             yield _plain(name), round(value, 1), report["intervals"].get(name)
+
+
+def _split(report: Mapping[str, Any]) -> str:
+    """A lone file's split is named after the file, and a user's own file names are not published."""
+    is_public = report["corpus"] or report["split"] in ("train", "validation", "test")
+    return _plain(report["split"]) if is_public else "unnamed"
 
 
 def _mode(report: Mapping[str, Any]) -> str:
@@ -57,7 +64,7 @@ def _eval_results(report: Mapping[str, Any]) -> Iterator[EvalResult]:
             task_type=TASK,
             dataset_type=report["corpus"] or "own",
             dataset_name=_describe(report["corpus"]).name,
-            dataset_split=_plain(report["split"]),
+            dataset_split=_split(report),
             metric_type=name,
             metric_name=f"{name} ({_mode(report)})",
             metric_value=value,
@@ -71,6 +78,7 @@ def model_card(
     ranker: PreTrainedConfig | None,
     reports: Sequence[Mapping[str, Any]],
     license: str | None,
+    revision: str | None,
 ) -> ModelCard:
     kind = _NAMES.get(config.model_type, "passage ranker")
     parts = {kind: config, **({"passage ranker": ranker} if ranker else {})}
@@ -88,7 +96,7 @@ def model_card(
         eval_results=[result for report in reports for result in _eval_results(report)] or None,
     )
     tables = [
-        {"title": f"{_describe(report['corpus']).name}, {_plain(report['split'])} split", "mode": _mode(report)}
+        {"title": f"{_describe(report['corpus']).name}, {_split(report)} split", "mode": _mode(report)}
         | {"rows": list(_figures(report))}
         for report in reports
     ]
@@ -96,6 +104,7 @@ def model_card(
         header,
         template_path=str(_TEMPLATE),
         repo_id=repo_id,
+        address=f'"{repo_id}"' + (f", revision={json.dumps(revision)}" if revision else ""),
         kind=kind,
         base=base,
         runs=runs,

@@ -8,16 +8,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from transformers import HfArgumentParser, TrainingArguments
+
 from ..corpora import prepare
 from ..corpora.loading import Splits
 from ..evaluation import evaluate
-from ..training.diffks import train_diffks
-from ..training.genks import train_genks
-from ..training.ranker import train_ranker
+from ..training.diffks import DiffKSArguments, train_diffks
+from ..training.genks import GenKSArguments, train_genks
+from ..training.ranker import RankerArguments, train_ranker
 from ..training.run import is_finished
 from .upload import check_access, publish
 
 _SCRIPTS = {"diffks": train_diffks, "genks": train_genks, "ranker": train_ranker}
+_ARGUMENTS = {"diffks": DiffKSArguments, "genks": GenKSArguments, "ranker": RankerArguments}
 _HISTORIES = {"diffks": ["predicted"], "genks": ["predicted", "gold"]}
 """GenKS's authors test with gold history, so its card gives both."""
 
@@ -42,6 +45,10 @@ def release(
         check_access(next(iter(repositories.values())))
     if glove and not Path(glove).is_file():
         raise FileNotFoundError(f"{glove}: no such file.")
+    for script, given in (flags or {}).items():
+        HfArgumentParser(
+            [_ARGUMENTS[script], TrainingArguments], prog=f"--{script}-flags", allow_abbrev=False
+        ).parse_args(given)
     data = Path(output, corpus)
     if not (data / "README.md").is_file():
         for note in prepare(corpus, source=source, output=data)["notes"]:
@@ -60,7 +67,8 @@ def release(
     published = []
     for model, repository in repositories.items():
         if model == "genks":
-            folder = train(model, "--ranker", str(train("ranker")))
+            is_trained = is_finished(Path(output, f"genks-{corpus}"))  # Then it holds its ranker.
+            folder = train(model, *([] if is_trained else ["--ranker", str(train("ranker"))]))
         else:
             if not glove:
                 _say("No --glove: DiffKS's embeddings start at random, unlike the paper's.")

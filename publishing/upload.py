@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import filter_repo_objects, validate_repo_id
+from huggingface_hub.utils import validate_repo_id
 from transformers import AutoConfig, PreTrainedConfig
 
 from .. import load, resolve
@@ -19,8 +20,11 @@ from ..evaluation.report import model_digest
 from ..ranking_kgd import PassageRanker
 from .card import model_card
 
-_SUPERSEDED = ["*.safetensors", "*.safetensors.index.json", "*_kgd.py", "modeling_*.py", "ranker/*"]
-"""What an earlier model may have left in the repository, and would be loaded in place of this one's."""
+_SUPERSEDED = re.compile(
+    r"ranker/.*|(adapter_model|model|pytorch_model)[^/]*\.(safetensors|bin)(\.index\.json)?|adapter_config\.json"
+    r"|training_args\.bin|\w+_kgd\.py"
+)
+"""What an earlier model may have left in the repository, and could be loaded in place of this one's."""
 
 
 def publish(
@@ -54,7 +58,7 @@ def publish(
         for path, report in reports.items():
             if report["model_digest"] != digest:
                 raise ValueError(f"{path} was measured with other weights or settings than {checkpoint}'s.")
-        text = text or str(model_card(repo_id, config, ranker, list(reports.values()), license))
+        text = text or str(model_card(repo_id, config, ranker, list(reports.values()), license, revision))
         Path(folder, "README.md").write_text(text, encoding="utf-8")
         paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
@@ -70,13 +74,21 @@ def format_publication(result: dict[str, Any]) -> str:
 
 
 def check_access(repo_id: str, token: str | None = None) -> str:
-    """Fails before any long work if there is no valid token. A name with no namespace gains the user's."""
+    """Fails before any long work if there is no token for the namespace. A bare name gains the user's."""
     validate_repo_id(repo_id)
     if not (token or get_token()):
         raise PermissionError("Publishing needs a Hugging Face token with write access: `hf auth login`, or HF_TOKEN.")
     with _explaining_failure(repo_id, token):
-        user = HfApi(token=token).whoami()["name"]
-    return repo_id if "/" in repo_id else f"{user}/{repo_id}"
+        account = HfApi(token=token).whoami()
+    namespace = repo_id.rpartition("/")[0] or account["name"]
+    role = account.get("auth", {}).get("accessToken", {}).get("role")
+    if role == "read":
+        raise PermissionError("The Hugging Face token can only read. Publishing needs one with write access.")
+    known = [account["name"], *(organisation["name"] for organisation in account.get("orgs", []))]
+    # A fine-grained token may be able to write to an organisation that it does not list, so only the Hub can refuse it.
+    if role != "fineGrained" and namespace.lower() not in map(str.lower, known):
+        raise PermissionError(f"{namespace} is not one of this token's namespaces: {', '.join(known)}.")
+    return f"{namespace}/{repo_id.rpartition('/')[2]}"
 
 
 def _read_report(path: Path) -> dict[str, Any]:
@@ -96,7 +108,7 @@ def _save_afresh(checkpoint: Any, folder: Path) -> tuple[PreTrainedConfig, PreTr
     if AutoConfig.from_pretrained(resolve(checkpoint), trust_remote_code=False).model_type not in ("diffks", "genks"):
         ranker = PassageRanker.from_pretrained(checkpoint)
         ranker.save_pretrained(folder)
-        described = ranker.model.config, None, None
+        described: tuple[Any, Any, str | None] = ranker.model.config, None, None
     else:
         chat = load(checkpoint, device="cpu")
         chat.save_pretrained(folder)
@@ -120,7 +132,7 @@ def _is_place(name: str) -> bool:
 def _upload(folder: Path, repo_id: str, private: bool, revision: str | None, token: str | None) -> str:
     api = HfApi(token=token)
     with _explaining_failure(repo_id, token):
-        url = api.create_repo(repo_id, private=private, exist_ok=True)
+        url = api.create_repo(repo_id, private=private or None, exist_ok=True)
         exposed = private and not api.model_info(repo_id).private
     if exposed:
         raise PermissionError(f"{repo_id} already exists and is public, so nothing was sent. Make it private first.")
@@ -129,8 +141,11 @@ def _upload(folder: Path, repo_id: str, private: bool, revision: str | None, tok
             api.create_branch(repo_id, branch=str(revision), exist_ok=True)
         present = api.list_repo_files(repo_id, revision=revision)
         names = [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
-        stale = [name for name in filter_repo_objects(present, allow_patterns=_SUPERSEDED) if name not in names]
-        operations = [*map(CommitOperationDelete, stale), *(CommitOperationAdd(name, folder / name) for name in names)]
+        stale = [name for name in present if _SUPERSEDED.fullmatch(name) and name not in names]
+        operations: list[Any] = [
+            *map(CommitOperationDelete, stale),
+            *(CommitOperationAdd(name, folder / name) for name in names),
+        ]
         api.create_commit(repo_id, operations, commit_message="Publish with kgd", revision=revision)
     return str(url)
 
@@ -146,6 +161,8 @@ def _explaining_failure(repo_id: str, token: str | None) -> Iterator[None]:
             status, said = cause.response.status_code, cause.server_message or cause.response.reason_phrase
             advice = f" Check that the token is valid and may write to {repo_id}." if status in (401, 403) else ""
             message = f"The Hub refused ({status}: {said}).{advice}"
+        elif isinstance(cause, ValueError):
+            message = f"The Hub refused the card or the files ({cause})."
         else:
             message = f"The connection to the Hub failed ({type(cause).__name__}: {cause})."
         secret = token or get_token()

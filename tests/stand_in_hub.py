@@ -71,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
     def whoami(self, _=None):
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             raise Refusal(401, f"Invalid credentials: {self.headers.get('Authorization')}")
-        return {"name": USER}
+        return {"name": USER, "orgs": [{"name": "read-only-org"}], "auth": {"accessToken": {"role": "write"}}}
 
     def find(self, name, revision="main"):
         repository = self.server.repositories.get(name)

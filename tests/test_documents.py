@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import kgd
 from kgd.documents import Collection
+from kgd.turns_kgd import split_documents
 
 PROSE = ["The kettle holds 1.7 litres and switches itself off as soon as the water boils.", "Its café price is €30."]
 STEPS = ["Fill the kettle with equal parts of vinegar and water.", "Leave it to stand for 30 minutes before rinsing."]
@@ -119,6 +120,35 @@ def test_pdf_with_running_heads(tmp_path):
             "お茶は中国が起源です。日本には後で伝わりました。",
             ["お茶は中国が起源です。", "日本には後で伝わりました。"],
         ),
+        (
+            "a.txt",
+            "Dogs are banned\n\nParking is free\n\nIt opens at 6.",
+            ["Dogs are banned", "Parking is free", "It opens at 6."],
+        ),
+        ("a.txt", "- Lockers in the hall take\n  £1 coins only.", ["Lockers in the hall take £1 coins only."]),
+        ("a.txt", "Owner\tThe club\nVersion\t1.2", ["Owner: The club", "Version: 1.2"]),
+        ("a.txt", "Monday\t9:00\t17:00\nFriday\t10:00\t18:00", ["Monday; 9:00; 17:00", "Friday; 10:00; 18:00"]),
+        (
+            "a.md",
+            "---\n\n# a comment\ndraft: true\n---\nPut <script> in <your folder>. Go.",
+            ["Put <script> in <your folder>.", "Go."],
+        ),
+        (
+            "a.html",
+            "<p>It is £5<sup><a href=#n>1</a></sup> for 10<sup>3</sup><br>litres.",
+            ["It is £5 for 10^3 litres."],
+        ),
+        ("a.html", "<section><header><p>Refunds take 5 days.</header></section>", ["Refunds take 5 days."]),
+        (
+            "a.html",
+            "<button aria-expanded=false>Dogs?</button><div role=region hidden>Never.</div>",
+            ["Dogs?", "Never."],
+        ),
+        (
+            "a.html",
+            "<table><tr><td rowspan=2><th colspan=2>Price<tr><th>Adult<th>Child<tr><td>Day<td colspan=2>Free</table>",
+            ["Day; Price Adult: Free; Price Child: Free"],
+        ),
         ("a.md", "# Closed on Sundays", ["Closed on Sundays"]),
         ("a.md", "Install it with:\n\n```sh\nmake all\n```", ["Install it with: make all"]),
         ("a.html", "<dl><dt>Fee<dd>Ten pounds.</dl>", ["Fee: Ten pounds."]),
@@ -194,6 +224,27 @@ def test_retrieval_follows_up_and_changes_subject(large):
     assert len(titles(large, "?")) == 10
 
 
+def test_a_follow_up_keeps_to_the_file_last_cited_however_long_ago(tmp_path):
+    for number in range(40):
+        text = f"# Overview\nIt was launched in {1950 + number}.\n# Repairs\nRepairs are free."
+        (tmp_path / f"z{number}.md").write_text(text)
+    collection = Collection.from_paths(tmp_path)
+    number = [(document["context"], document["title"]) for document in collection.documents].index(("z35", "Repairs"))
+    cited = {"title": "Repairs", "sentence": "Repairs are free.", "document": number}
+    messages = [{"role": "assistant", "content": "Free.", "knowledge": [cited]}]
+    messages += [
+        {"role": "user", "content": "Thanks."},
+        {"role": "assistant", "content": "Welcome.", "knowledge": []},
+    ] * 4
+    found = collection.search([*messages, {"role": "user", "content": "and when was it launched?"}])
+    assert {"title": "Overview (z35)", "sentences": ["It was launched in 1985."]} in found
+
+
+def test_a_long_text_splits_as_its_parts_do():
+    sentences = [f"Dr. Watson paid {number} dollars." for number in range(3000)]
+    assert [sentence.text for sentence in split_documents([{"title": "", "text": " ".join(sentences)}])] == sentences
+
+
 def test_citations_index_the_collections_own_documents(chat):
     documents = [
         {"title": "Tea", "text": "".join(f"  Tea fact {n}-{m} is true. " for m in range(20))} for n in range(9)
@@ -204,7 +255,7 @@ def test_citations_index_the_collections_own_documents(chat):
         assert documents[cited["document"]]["text"][cited["start"] : cited["end"]] == cited["sentence"]
 
 
-@pytest.mark.parametrize("unit", ["tea and ", "茶", "🍵"])
+@pytest.mark.parametrize("unit", ["tea and ", "「茶」と", "🍵"])
 def test_a_huge_document_with_no_full_stop_is_cut_and_answered(genks_folder, unit):
     text = unit * (10_000_000 // len(unit.encode()))
     reply = kgd.load(genks_folder)(

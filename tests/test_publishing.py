@@ -66,6 +66,7 @@ def test_a_stranger_gets_the_same_replies_from_the_cards_snippet(
         command("publish", folder, f"{name}-private", "--private", "--revision", "v2")
         assert len(hub.repositories[name].commits) == 2
         assert hub.repositories[f"{name}-private"].private
+        assert b'-private", revision="v2"' in hub.repositories[f"{name}-private"].files("v2")["README.md"]
         card = hub.repositories[name].files()["README.md"].decode()
         snippets[name] = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
 
@@ -141,6 +142,8 @@ def test_a_card_holds_only_figures_measured_for_its_checkpoint(command, checkpoi
     assert listed["f1"].metric_value == round(report["f1"], 1)
     assert listed["accuracy"].metric_args == {"history": "gold", "knowledge": "predicted"}
     assert str(SAMPLE.parent) not in str(card)
+    assert listed["f1"].dataset_split == "unnamed"
+    assert ("recall@1" in listed) == ("recall@1" in report)
 
     changed = kgd.load(copy)
     next(changed.model.parameters()).data += 1
@@ -161,7 +164,8 @@ def test_a_dry_run_needs_no_token_and_sends_nothing(hub, command, diffks_folder,
     [
         ("", "tester/model", None, "hf auth login"),
         ("hf_wrongSecret", "tester/model", None, "refused (401"),
-        (TOKEN, "others/model", None, "refused (403"),
+        (TOKEN, "read-only-org/model", None, "refused (403"),
+        (TOKEN, "others/model", None, "not one of this token's namespaces"),
         (TOKEN, "tester/model", "whoami", "connection to the Hub failed"),
         (TOKEN, "tester/model", "/commit/", "connection to the Hub failed"),
         (TOKEN, "not a name", None, "Repo id must"),
@@ -189,8 +193,10 @@ def test_publishing_again_replaces_the_model_and_never_exposes_a_private_one(hub
     command("publish", genks_folder, "tester/model")
     assert "is public" in command("publish", diffks_folder, "tester/model", "--private", fails=True)
     assert "ranker/config.json" in hub.repositories["tester/model"].files()
+    hub.repositories["tester/model"].files().update({"pytorch_model.bin": b"old", "kept/model.safetensors": b"own"})
     command("publish", diffks_folder, "tester/model")
-    assert not any(name.startswith("ranker/") for name in hub.repositories["tester/model"].files())
+    assert not any(name.startswith(("ranker/", "pytorch")) for name in hub.repositories["tester/model"].files())
+    assert "kept/model.safetensors" in hub.repositories["tester/model"].files()
 
 
 def test_a_release_goes_from_a_corpus_to_the_hub_and_resumes(hub, command, tiny_bart, tiny_ranker, tmp_path):

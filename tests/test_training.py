@@ -9,7 +9,7 @@ import torch
 from conftest import ROOT
 from safetensors.torch import load_file, save_file
 from strategies import before_each_reply, with_reply
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertForMaskedLM
 
 import kgd
 from kgd.evaluation import evaluate
@@ -124,6 +124,18 @@ def test_training_goes_on_from_an_adapter(train, script, rank):
     assert [run["steps"] for run in AutoConfig.from_pretrained(second).training_history] == [2, 1]
 
 
+def test_a_rankers_adapter_holds_the_layers_that_its_base_lacks(train, tiny_ranker, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(tiny_ranker)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    for part in (tokenizer, BertForMaskedLM(BertConfig(vocab_size=len(tokenizer), initializer_range=0.5, **sizes))):
+        part.save_pretrained(tmp_path / "no-pooler")
+    output = train("ranker", "--lora_rank 2 --max_steps 1 --model_name_or_path", tmp_path / "no-pooler")
+    adapted, merged = (
+        kgd.PassageRanker.from_pretrained(path)("Tea?", ["Tea."]) for path in (output / "checkpoint-1", output)
+    )
+    assert adapted == pytest.approx(merged, abs=1e-5)
+
+
 def test_an_adapter_that_lacks_a_tensor_is_an_error(train):
     weights = train("genks", "--lora_rank 2 --max_steps 1") / "checkpoint-1" / "adapter_model.safetensors"
     tensors = load_file(weights)
@@ -235,6 +247,7 @@ def test_a_genks_checkpoint_keeps_its_settings_when_trained_further(train, genks
     chat = kgd.load(train("genks", "--max_steps 1 --focus --pointer --model_name_or_path", first))
     assert (chat.processor.max_passage_sentences, chat.processor.hyperlinks) == (3, False)
     assert chat.model.config.focus
+    assert chat.model.config.training_history[-1]["settings"]["max_passage_sentences"] == 3
     assert 0 < chat.model.pointer.weight.abs().max() < 1e-3
     assert chat.model.ranker is not None
 

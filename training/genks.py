@@ -124,14 +124,14 @@ def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel,
     values = {**vars(arguments), "max_passage_sentences": arguments.max_passage_sentences or None}
     values = {key: value for key, value in values.items() if key in given or not is_genks}
     for_processor = {key: values[key] for key in _PROCESSOR_SETTINGS if key in values}
-    for_model = {key: values[key] if key in values else getattr(config, key) for key in _MODEL_SETTINGS}
-    for_model |= dropout_settings(config, arguments.dropout)
+    choices = {key: values[key] if key in values else getattr(config, key) for key in _MODEL_SETTINGS}
     processor = (GenKSProcessor.from_pretrained if is_genks else GenKSProcessor.from_backbone)(name, **for_processor)
     if processor.max_length > config.max_position_embeddings:
         raise ValueError(f"--max_length is {processor.max_length}, and {name} reads {config.max_position_embeddings}.")
 
     adapter = adapter_to_continue(name, config, arguments.lora_rank)
-    model = _model(adapter.base if adapter else name, processor, for_model)
+    model = _model(adapter.base if adapter else name, processor, choices | dropout_settings(config, arguments.dropout))
+    vars(arguments).update({key: getattr(processor, key) for key in _PROCESSOR_SETTINGS} | choices)  # For the card.
     model.config.training_history = getattr(config, "training_history", None)
     model.generation_config.max_new_tokens = processor.max_reply_tokens
     if arguments.ranker:

@@ -57,7 +57,7 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
     arguments, training, settings = parse(RankerArguments, argv, _DEFAULTS, _DEMONSTRATION)
     require_positive(negatives=arguments.negatives, max_history_tokens=arguments.max_history_tokens)
     run = Run("run_ranker.py", arguments, training, settings)
-    ranker, adapter = _load(arguments)
+    ranker, adapter, new_layers = _load(arguments)
     calibrate = arguments.calibrate or ranker.vote is not None
     train, validation = run.examples(
         partial(_examples, max_sentences=arguments.max_passage_sentences or None, calibrate=calibrate),
@@ -65,7 +65,7 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
         "they have no gold sentence in their pool, or no other passage to contrast it with",
     )
     trainer = _RankerTrainer(
-        with_lora(ranker.model, arguments.lora_rank, adapter, task_type="SEQ_CLS"),
+        with_lora(ranker.model, arguments.lora_rank, adapter, task_type="SEQ_CLS", modules_to_save=new_layers),
         training,
         data_collator=partial(_collate, ranker),
         train_dataset=train,
@@ -81,8 +81,8 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
     return run.train(trainer, lambda trained, output: PassageRanker(trained, ranker.tokenizer).save_pretrained(output))
 
 
-def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter | None]:
-    """To go on training an adapter with LoRA, the ranker is that adapter's base."""
+def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter | None, list[str]]:
+    """The ranker, or the base of an adapter to go on training; that adapter; and the layers that start at random."""
     name = resolve(arguments.model_name_or_path, RANKER_FOLDER)
     config = AutoConfig.from_pretrained(name, num_labels=1, trust_remote_code=False)
     config.update({"max_history_tokens": arguments.max_history_tokens, **dropout_settings(config, arguments.dropout)})
@@ -92,12 +92,13 @@ def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter | None]:
         config.vote = arguments.vote
     adapter = adapter_to_continue(name, config, arguments.lora_rank)
     base = vars(config).pop("adapter_base", None)
-    model = AutoModelForSequenceClassification.from_pretrained(
-        base or name, config=config, ignore_mismatched_sizes=True
+    model, info = AutoModelForSequenceClassification.from_pretrained(
+        base or name, config=config, ignore_mismatched_sizes=True, output_loading_info=True
     )
+    new_layers = sorted({key.rpartition(".")[0] for key in info["missing_keys"]})
     if base and not adapter:
         merge_adapter(model, read_adapter(name))
-    return PassageRanker(model, AutoTokenizer.from_pretrained(base or name)), adapter
+    return PassageRanker(model, AutoTokenizer.from_pretrained(base or name)), adapter, new_layers
 
 
 def _examples(turns: Sequence[Turn], max_sentences: int | None, calibrate: bool) -> list[dict[str, Any]]:

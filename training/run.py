@@ -184,7 +184,8 @@ class Run:
         try:
             self.say(f"Published at {publish(self.output, repository, token=self.training.hub_token, **hub)['url']}.")
         except OSError as error:
-            raise OSError(f"{error} To try again: kgd publish {self.output} {repository}") from None
+            flags = " --private" * hub["private"] + (f" --revision {hub['revision']}" if hub["revision"] else "")
+            raise OSError(f"{error} To try again: kgd publish {self.output} {repository}{flags}") from None
 
     def _claim_output(self) -> None:
         (self.output / _LAST_FILE).unlink(missing_ok=True)

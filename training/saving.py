@@ -17,7 +17,17 @@ from ..checkpoint_kgd import CompleteCheckpointMixin
 from ..modeling_genks import GenKSModel
 
 _LIBRARIES = ("kgd-transformers", "transformers", "torch", "accelerate", "peft", "datasets")
-_TRAINER_SETTINGS = ("learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm", "seed")
+_CHOICES = ("task", "selection")
+_TRAINER_SETTINGS = (
+    "bf16",
+    "fp16",
+    "learning_rate",
+    "lr_scheduler_type",
+    "warmup_steps",
+    "weight_decay",
+    "max_grad_norm",
+    "seed",
+)
 
 
 class SavingTrainer(Trainer):
@@ -64,7 +74,9 @@ def public_name(name: str | None) -> str | None:
 
 def describe_run(arguments: Mapping[str, Any], training: TrainingArguments, data: str | None) -> dict[str, Any]:
     """An entry of a config's `training_history`. Of the script's own flags, those that can name a file are left out."""
-    own = {name: value for name, value in arguments.items() if isinstance(value, int | float)}
+    own = {
+        name: value for name, value in arguments.items() if isinstance(value, int | float | list) or name in _CHOICES
+    }
     own.pop("overwrite_output_dir")
     batch = training.per_device_train_batch_size * training.gradient_accumulation_steps * training.world_size
     shared = {name: value for name, value in training.to_dict().items() if name in _TRAINER_SETTINGS}

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from kgd.corpora.bm25 import Bm25Index
-from kgd.dialogue_kgd import Dialogue, Document
+from kgd.dialogue_kgd import Dialogue, Document, Message
 from kgd.overlap_kgd import words
 
 _DEFINITION = re.compile(
@@ -92,6 +92,6 @@ class Articles:
             if own not in titles:
                 titles[-1] = own
             pool = [Document(title=title, sentences=self._sentences[title]) for title in dict.fromkeys(titles)]
-            history = [{**earlier, "knowledge": None} for earlier in messages[:place]]
-            last = {**message, "documents": pool, "knowledge": [{**message["knowledge"][0], "title": own}]}
+            history: list[Message] = [{**earlier, "knowledge": None} for earlier in messages[:place]]
+            last: Message = {**message, "documents": pool, "knowledge": [{**message["knowledge"][0], "title": own}]}
             yield {**dialogue, "id": f"{dialogue['id']}-{place}", "topic": topic, "messages": [*history, last]}

@@ -133,7 +133,9 @@ def unanswerable(doc2dial: list[Turn], wow: list[Turn], written: list[Turn], sca
 
 def favouring_first_sentences(wow: list[Turn], count: int) -> list[Turn]:
     """Definitions are found by a pattern that misses some, so they come first in the sample."""
-    return sorted(wow, key=lambda turn: generator.random() * (1 if turn.label().start else 0.3))[:count]
+    return sorted(wow, key=lambda turn: generator.random() * (1 if (turn.label() or NO_KNOWLEDGE).start else 0.3))[
+        :count
+    ]
 
 
 def for_genks(doc2dial: list[Turn], wow: list[Turn], written: list[Turn]) -> Iterator[Turn]:

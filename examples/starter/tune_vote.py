@@ -19,7 +19,7 @@ from kgd.inputs_kgd import Choice
 from kgd.overlap_kgd import sentence_key
 from kgd.turns_kgd import Turn
 
-GRID = [[0, 0.25, 0.5, 1], [0, 0.25, 0.5, 1, 2], [0, -1, -2, -3], [-2, -1, 0, 1, 2, 3, 4]]
+GRID: list[list[float]] = [[0, 0.25, 0.5, 1], [0, 0.25, 0.5, 1, 2], [0, -1, -2, -3], [-2, -1, 0, 1, 2, 3, 4]]
 
 
 @torch.no_grad()

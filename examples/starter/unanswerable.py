@@ -1,7 +1,7 @@
 """Dialogues over the wrong documents, to count refusals: `python examples/starter/unanswerable.py DATA SPLIT OUTPUT`.
 
-Each real question is kept, and labelled as having no answer. `unrelated.jsonl` puts doc2dial's help-desk dialogues over
-model-written documents, and the model-written dialogues over doc2dial's pages. `same-domain.jsonl` gives each doc2dial
+Each real question is kept, and labelled as having no answer. `unrelated-*` puts doc2dial's help-desk dialogues over
+model-written documents, and the model-written dialogues over doc2dial's pages. `same-domain-*` gives each doc2dial
 dialogue another page of the same agency, one that has none of the sentences that the dialogue used.
 """
 
@@ -48,8 +48,8 @@ def main() -> None:
     for dialogue in doc2dial:
         if pages := [page for page in doc2dial if agency(page) == agency(dialogue) and lacks_answers(page, dialogue)]:
             same_domain.append(over(dialogue, pages, generator))
-    write(arguments.output / "unrelated.jsonl", unrelated)
-    write(arguments.output / "same-domain.jsonl", same_domain)
+    write(arguments.output / f"unrelated-{arguments.split}.jsonl", unrelated)
+    write(arguments.output / f"same-domain-{arguments.split}.jsonl", same_domain)
 
 
 if __name__ == "__main__":
