@@ -27,6 +27,8 @@ class GenKSConfig(BartConfig):
         balance_losses: Weigh the identifier like the whole reply, instead of like one of its tokens.
         ranker: The passage ranker: `"ranker"` for the checkpoint's own subfolder, or a Hub id. With `None`, passages
             are ranked by word overlap.
+        declining_token_ids: The tokens that open the model's "I don't know". A reply that cites a sentence, and would
+            open with one, quotes the sentence instead.
         adapter_base: Set only in a checkpoint that holds a LoRA adapter: the BART or GenKS that the adapter changes.
         training_history: What each training run started from and used, oldest first, for the model card.
     """
@@ -40,6 +42,7 @@ class GenKSConfig(BartConfig):
     focus: bool = True
     balance_losses: bool = True
     ranker: str | None = None
+    declining_token_ids: list[int] | None = None
     adapter_base: str | None = None
     training_history: list[dict[str, Any]] | None = None
     format_version: int = FORMAT_VERSION

@@ -9,7 +9,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import BartForConditionalGeneration, GenerationConfig, PreTrainedConfig, initialization
+from torch.nn.utils.rnn import pad_sequence
+from transformers import (
+    BartForConditionalGeneration,
+    GenerationConfig,
+    LogitsProcessor,
+    LogitsProcessorList,
+    PreTrainedConfig,
+    initialization,
+)
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 from transformers.utils import can_return_tuple
 
@@ -39,6 +47,24 @@ class Pointer(nn.Linear):
         weights = membership / membership.sum(-1, keepdim=True).clamp(min=1)
         means = weights.to(encoded.dtype) @ encoded
         return torch.einsum("bd,bcd->bc", super().forward(state), means) * self.in_features**-0.5
+
+
+class QuoteInsteadOfDeclining(LogitsProcessor):
+    """A ranker's vote can make GenKS cite a sentence that it sees no answer in. It would then say "I don't know".
+
+    So a reply that cites, and would open with a `declining` token, follows its row of `quotes` instead.
+    """
+
+    def __init__(self, declining: list[int], quotes: Tensor, cites: Tensor) -> None:
+        self.declining, self.quotes, self.quoting = declining, quotes, cites
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        step, beams = input_ids.shape[1] - 2, len(input_ids) // len(self.quotes)
+        if step == 0:
+            self.quoting = self.quoting & torch.isin(scores[::beams].argmax(-1), input_ids.new_tensor(self.declining))
+        tokens = self.quotes[:, min(step, self.quotes.shape[1] - 1), None].repeat_interleave(beams, dim=0)
+        forced = torch.full_like(scores, -torch.inf).scatter(1, tokens, 0.0)
+        return torch.where(self.quoting.repeat_interleave(beams)[:, None], forced, scores)
 
 
 @dataclass
@@ -290,6 +316,15 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         identifiers = selection_logits.argmax(-1) + self.config.first_identifier_id
         prefix = torch.stack([torch.full_like(identifiers, self.config.decoder_start_token_id), identifiers], dim=1)
         context = self._reply_context(encoded, attention_mask, sentence_ids, identifiers)
+        if declining := self.config.declining_token_ids:
+            chosen, end = selection_logits.argmax(-1), self.config.eos_token_id
+            rows = [
+                ids[numbers == number][1:-1]
+                for ids, numbers, number in zip(input_ids, sentence_ids, chosen, strict=True)
+            ]
+            quotes = functional.pad(pad_sequence(rows, batch_first=True, padding_value=end), (0, 1), value=end)
+            quoter = QuoteInsteadOfDeclining(declining, quotes, chosen > 0)
+            options["logits_processor"] = LogitsProcessorList([quoter, *(options.get("logits_processor") or ())])
         settings = options.get("generation_config")
         if "max_length" in options or (settings and settings.max_length and not settings.max_new_tokens):
             options.setdefault("max_new_tokens", None)

@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="for --limit and the random baseline")
     add("--baselines", nargs="+", default=(), metavar="MODEL", help="more systems for the same table")
     add("--no-reply", dest="reply", action="store_false", help="score selection alone, which is faster")
+    add("--no-perplexity", dest="perplexity", action="store_false", help="save the second pass that it takes")
     add("--glove", metavar="FILE", help="word vectors for the embedding metrics")
     add("--predictions", metavar="FILE", help="write each turn here as it is made, and resume from it")
     add("--ranker", metavar="MODEL", help="a passage ranker in place of a GenKS checkpoint's own")

@@ -1,6 +1,7 @@
 """One conversation over a collection, as the terminal and the web page both hold it."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,19 @@ from kgd import GenKSModel
 from kgd.documents import Collection
 
 _CANDIDATES = 5
+_COURTESIES = {
+    r"(hi|hello|hey)( there)?|good (morning|afternoon|evening)": "Hello! What would you like to know?",
+    r"((ok|okay|great|perfect|lovely) )?(thanks|thank you|cheers)( a lot| very much| so much)?": "You're welcome.",
+    r"((ok|okay|thanks) )?(bye|goodbye)": "Goodbye!",
+    r"ok|okay|great|got it": "Is there anything else you would like to know?",
+}
+"""A model that looks for an answer to "thanks" can only say that the documents have none."""
+
+
+def _courtesy(message: str) -> dict[str, Any] | None:
+    said = " ".join(re.findall(r"\w+", message.lower()))
+    content = next((reply for pattern, reply in _COURTESIES.items() if re.fullmatch(pattern, said)), None)
+    return {"role": "assistant", "content": content, "knowledge": [], "candidates": []} if content else None
 
 
 class _Relay(TextStreamer):
@@ -37,7 +51,8 @@ class Conversation:
         relay = _Relay(self.chat.processor.tokenizer, on_text)
         streams = isinstance(self.chat.model, GenKSModel) and self.chat.model.generation_config.num_beams in (None, 1)
         options = {"streamer": relay} if streams else {}
-        reply = self.collection.answer(self.chat, [*self.messages, asked], num_candidates=_CANDIDATES, **options)
+        history = [*self.messages, asked]
+        reply = _courtesy(question) or self.collection.answer(self.chat, history, num_candidates=_CANDIDATES, **options)
         if reply["content"] is None:  # A model that only selects.
             reply["content"] = " ".join(cited["sentence"] for cited in reply["knowledge"])
         if not relay.has_begun:

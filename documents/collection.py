@@ -84,7 +84,12 @@ class Collection:
         """The next message from the pipeline `chat`, under its `options`. Citations also have `file` and `page`."""
         recent = self._recent(messages)
         passages = self._search(recent)
-        reply = chat({"messages": recent, "documents": list(map(self._as_document, passages))}, **options)
+        dialogue = {"messages": recent, "documents": list(map(self._as_document, passages))}
+        has_records = any(_is_record(sentence.text) for passage in passages for sentence in passage)
+        if has_records and options.get("reply", True) and "knowledge" not in options:
+            reply = _quoting_records(chat, dialogue, options)
+        else:
+            reply = chat(dialogue, **options)
         for name in reply.keys() & {"knowledge", "candidates"}:
             reply[name] = [self._placed(citation, passages) for citation in reply[name]]
         return reply
@@ -138,6 +143,21 @@ class Collection:
         sentence = passage[starts.index(citation["start"])]
         document = self.documents[sentence.document or 0]
         return {**citation, **sentence.cite(), "file": document.get("file"), "page": document.get("page")}
+
+
+def _is_record(sentence: str) -> bool:
+    """A table's row, or a list joined into one sentence."""
+    return sentence.count("; ") + sentence.count(": ") >= 3 and "; " in sentence
+
+
+def _quoting_records(chat: Any, dialogue: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """A record is quoted, since rewording one drops items or takes the wrong column. So selection must come first."""
+    reply = chat(dialogue, **{**options, "reply": False})
+    cited = reply["knowledge"]
+    if cited and _is_record(cited[0]["sentence"]):
+        return {**reply, "content": cited[0]["sentence"]}
+    passage = dialogue["documents"][cited[0]["document"] if cited else 0]
+    return {**reply, "content": chat({**dialogue, "documents": [passage]}, knowledge=cited, **options)["content"]}
 
 
 def _said(reply: Message) -> str:

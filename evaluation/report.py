@@ -41,6 +41,7 @@ def evaluate(
     batch_size: int = 8,
     device: str | None = None,
     answerable: bool = False,
+    perplexity: bool = True,
 ) -> dict[str, Any]:
     """Scores a model, a pipeline or a baseline. The arguments and the result are `kgd evaluate --json`'s."""
     mode = Mode(history, knowledge, answerable)
@@ -74,11 +75,21 @@ def evaluate(
     file = None
     if predictions is not None:
         data_digest = _digest(repr(row).encode() for row in rows)
-        file = PredictionsFile(Path(predictions), {**settings, "reply": reply, "data_digest": data_digest})
+        file = PredictionsFile(
+            Path(predictions), {**settings, "reply": reply, "with_perplexity": perplexity, "data_digest": data_digest}
+        )
 
     def run(name: str, system: System, file: PredictionsFile | None) -> dict[str, Any]:
         done = file.done if file else None
-        made = predict(system, episodes(rows, mode, limit), mode, batch_size=batch_size, reply=reply, done=done)
+        made = predict(
+            system,
+            episodes(rows, mode, limit),
+            mode,
+            batch_size=batch_size,
+            reply=reply,
+            perplexity=perplexity,
+            done=done,
+        )
         scored = (turn for turn in (file.record(made) if file else made) if "expected" in turn)
         return _scores(list(tqdm(scored, desc=name, total=sum(sizes), unit="turn")), mode, glove)
 

@@ -118,3 +118,9 @@ def test_sharegpt_logs_read_like_clean_ones():
     theirs = {"conversations": [{"from": "Human", "value": "Tea?"}, {"from": "gpt", "value": "Yes."}]}
     ours = {"messages": [{"role": "user", "content": "Tea?"}, {"role": "assistant", "content": "Yes."}]}
     assert kgd.validate_dialogue(theirs) == kgd.validate_dialogue(ours)
+
+
+def test_a_bare_courtesy_cites_nothing_and_one_with_a_question_is_answered(piped):
+    thanks, question = map(json.loads, piped("Great, thanks!\nThanks. Fees?", DOCUMENTS, "--json").out.splitlines())
+    assert (thanks["content"], thanks["knowledge"]) == ("You're welcome.", [])
+    assert question["knowledge"]

@@ -287,3 +287,14 @@ def test_a_thousand_turns_with_empty_and_repeated_sentences(chat):
 def test_input_past_a_limit_is_refused(dialogue, cause):
     with pytest.raises(kgd.DialogueError, match=cause):
         kgd.validate_dialogue(dialogue)
+
+
+def test_a_row_is_quoted_and_prose_beside_it_is_still_answered(citing_folder):
+    chat, row = kgd.load(citing_folder), "Class: Beginners; Day: Tuesday"
+    collection = Collection([{"title": "Classes", "sentences": [row, "Tea is hot."]}])
+    for used, is_quoted in [("Tea is hot.", True), (row, False)]:
+        reply = collection.answer(
+            chat, [{"role": "assistant", "content": "So.", "knowledge": [used]}], avoid_repeats=True
+        )
+        assert reply["content"]
+        assert (reply["content"] == reply["knowledge"][0]["sentence"] == row) == is_quoted

@@ -278,3 +278,9 @@ def test_citing_nothing_is_counted_apart_for_answerable_turns(write_jsonl):
     report = evaluate(system, data)
     assert (report["answerable_cites_nothing"], report["unanswerable_cites_nothing"]) == (50, 75)
     assert evaluate(system, data, answerable=True)["turns"] == 2
+
+
+def test_perplexity_can_be_left_out(chat):
+    full, quick = (evaluate(chat, SAMPLE, limit=3, perplexity=wanted) for wanted in (True, False))
+    assert full.keys() - quick.keys() == {"perplexity"}
+    assert full["f1"] == quick["f1"]

@@ -299,3 +299,15 @@ def test_the_rankers_vote_adds_its_terms_to_the_logits(genks_folder):
     passage, first, second = ranker("Bees? | Green.", [f"Facts: {text}" for text in [" ".join(sentences), *sentences]])
     expected = [0, 2 * passage + 3 * first - 5 + 7, 2 * passage + 3 * second + 7]
     assert (after - before).tolist() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_reply_that_cites_and_would_decline_quotes_its_sentence(citing_folder, beams):
+    chat = kgd.load(citing_folder, max_new_tokens=20, num_beams=beams)
+    messages = [{"role": "user", "content": "Well?"}]
+    dialogues = [{"documents": given, "messages": messages} for given in (["Bees make honey."], [], ["Go."])]
+    free = [reply["content"] for reply in chat(dialogues)]
+    chat.model.config.declining_token_ids = [chat.processor.tokenizer.mask_token_id]
+    assert [reply["content"] for reply in chat(dialogues)] == free
+    chat.model.config.declining_token_ids = chat.processor.tokenizer.encode(" tea", add_special_tokens=False)
+    assert [reply["content"] for reply in chat(dialogues)] == ["Bees make honey.", free[1], "Go."]

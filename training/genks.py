@@ -133,6 +133,7 @@ def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel,
     model = _model(adapter.base if adapter else name, processor, choices | dropout_settings(config, arguments.dropout))
     vars(arguments).update({key: getattr(processor, key) for key in _PROCESSOR_SETTINGS} | choices)  # For the card.
     model.config.training_history = getattr(config, "training_history", None)
+    model.config.declining_token_ids = getattr(config, "declining_token_ids", None)
     model.generation_config.max_new_tokens = processor.max_reply_tokens
     if arguments.ranker:
         model.ranker = PassageRanker.from_pretrained(resolve(arguments.ranker, RANKER_FOLDER))

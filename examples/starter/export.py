@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
 
 from kgd import resolve
 from kgd.adapter_kgd import ADAPTER_FILE
@@ -45,7 +46,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=resolve("starter"))
     arguments = parser.parse_args()
     export_adapter(arguments.ranker, arguments.output / "ranker", vote=arguments.vote)
-    config = export_adapter(arguments.genks, arguments.output, ranker="ranker")
+    declining = AutoTokenizer.from_pretrained(arguments.genks).encode("I I", add_special_tokens=False)  # Both forms.
+    config = export_adapter(arguments.genks, arguments.output, ranker="ranker", declining_token_ids=declining)
     tokenizer = {"backbone": config["adapter_base"], "num_identifiers": config["num_identifiers"]}
     write(arguments.output / "processor_config.json", read(arguments.genks / "processor_config.json") | tokenizer)
     shutil.copy(arguments.genks / "generation_config.json", arguments.output)

@@ -1,6 +1,7 @@
 """Chooses the ranker's vote on validation files: `python examples/starter/tune_vote.py MODEL FILE...`.
 
-Each turn is run once, and the weights are then searched for the best mean of the files' accuracies.
+Each turn is run once, and the weights are then searched for the best mean of the files' accuracies, among those that
+decline at most 8% of each file's answerable turns.
 """
 
 import argparse
@@ -38,16 +39,18 @@ def measure(chat: kgd.KnowledgeGroundedDialoguePipeline, turn: Turn) -> Tensor:
 
 
 def outcome(rows: Tensor, vote: tuple[float, ...]) -> tuple[float, float]:
-    """Accuracy, and how often nothing is cited."""
+    """Accuracy, and how often an answerable turn cites nothing."""
     chosen = (rows[..., 1:] @ torch.tensor([1.0, *vote])).nan_to_num(-torch.inf).argmax(1)
-    return 100 * float(rows[torch.arange(len(rows)), chosen, 0].mean()), 100 * float((chosen == 0).float().mean())
+    answerable = rows[:, 0, 0] == 0
+    declined = ((chosen == 0) & answerable).sum() / answerable.sum().clamp(min=1)
+    return 100 * float(rows[torch.arange(len(rows)), chosen, 0].mean()), 100 * float(declined)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("files", type=Path, nargs="+")
-    parser.add_argument("--limit", type=int, default=200, help="turns of each file")
+    parser.add_argument("--limit", type=int, default=150, help="turns of each file")
     parser.add_argument("--save", type=Path, help="keep the measurements in this file")
     arguments = parser.parse_args()
     chat, measured = kgd.load(arguments.model, device="cpu"), {}
@@ -58,12 +61,12 @@ def main() -> None:
         measured[str(file)] = pad_sequence(rows, batch_first=True, padding_value=torch.nan)
     if arguments.save:
         torch.save(measured, arguments.save)
-    votes = itertools.product(*GRID)
+    votes = [vote for vote in itertools.product(*GRID) if all(outcome(r, vote)[1] <= 8 for r in measured.values())]
     best = max(votes, key=lambda vote: sum(outcome(rows, vote)[0] for rows in measured.values()))
     for vote in [(0, 0, 0, 0), best]:
         print("--vote", *vote)
         for name, scores in measured.items():
-            print("  {}: accuracy {:.1f}, cites nothing {:.1f}".format(name, *outcome(scores, vote)))
+            print("  {}: accuracy {:.1f}, declines {:.1f}".format(name, *outcome(scores, vote)))
 
 
 if __name__ == "__main__":
