@@ -38,7 +38,7 @@ def test_piped_questions_get_the_pipelines_replies(piped, checkpoint):
 
 def test_a_reply_streams_in_pieces_that_make_it_up(citing_folder):
     pieces = []
-    reply = Conversation(kgd.load(citing_folder), Collection.from_paths(DOCUMENTS)).ask("How much?", pieces.append)
+    reply = Conversation(kgd.load(citing_folder), Collection(["Tea is hot."])).ask("How much?", pieces.append)
     assert len(pieces) > 1
     assert "".join(pieces).strip() == reply["content"]
 
