@@ -14,7 +14,6 @@ RESAVE_WITHOUT_KGD = """
 import json, sys
 sys.modules["kgd"] = None
 import torch
-from conftest import ROOT
 from transformers import AutoModel, AutoProcessor, pipeline
 
 jobs, dialogues = json.loads(sys.argv[1]), json.loads(sys.argv[2])
