@@ -63,7 +63,7 @@ def open_text(path: Path) -> Iterator[IO[str]]:
 def read_text(path: Path) -> str:
     with open_text(path) as file:
         text = _within_limit(file.read(MAX_FILE_BYTES + 1), str(path))
-    if "\0" in text[:1024]:
+    if text.count("\0", 0, 1024) > 1:
         raise DialogueError(f"{path}: not a text file")
     return text
 

@@ -1,6 +1,7 @@
 """What every reader makes of a file: a run of blocks. Headings cut it into sections of sentences."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, repeat
 from typing import Literal, NamedTuple
@@ -11,7 +12,7 @@ _SHORT_ITEM_WORDS = 5
 _LONGEST_JOINED = 300
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*\w{0,3}")
 _LONGEST_SECTION = 6_000
-_INVISIBLE = re.compile(r"[\u00ad\u200b\ufeff]")
+_INVISIBLE = re.compile(r"[\x00\u00ad\u200b\ufeff]")
 
 
 class Block(NamedTuple):
@@ -48,7 +49,7 @@ def table_rows(rows: Sequence[Sequence[str]], has_header: bool | None = None) ->
 
 
 def sections(blocks: Iterable[Block]) -> Iterator[Section]:
-    cleaned = (block._replace(text=" ".join(_INVISIBLE.sub("", block.text).split())) for block in blocks)
+    cleaned = (block._replace(text=_clean(block.text)) for block in blocks)
     kept = _with_short_lists_joined([block for block in cleaned if block.text])
     open_headings: list[Block] = []
     placed = []
@@ -63,6 +64,10 @@ def sections(blocks: Iterable[Block]) -> Iterator[Section]:
         sentences = [sentence for _, block in group for sentence in _sentences(block)]
         for start in range(0, len(sentences), _LONGEST_SECTION):
             yield Section(headings, sentences[start : start + _LONGEST_SECTION], page)
+
+
+def _clean(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def _sentences(block: Block) -> list[str]:

@@ -149,6 +149,7 @@ def test_pdf_with_running_heads(tmp_path):
             "<table><tr><td rowspan=2><th colspan=2>Price<tr><th>Adult<th>Child<tr><td>Day<td colspan=2>Free</table>",
             ["Day; Price Adult: Free; Price Child: Free"],
         ),
+        ("a.txt", "The cafe\u0301 is o\0pen.", ["The café is open."]),
         ("a.md", "# Closed on Sundays", ["Closed on Sundays"]),
         ("a.md", "Install it with:\n\n```sh\nmake all\n```", ["Install it with: make all"]),
         ("a.html", "<dl><dt>Fee<dd>Ten pounds.</dl>", ["Fee: Ten pounds."]),
