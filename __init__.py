@@ -52,6 +52,7 @@ def load(
     ranker: str | os.PathLike[str] | None = None,
     revision: str | None = None,
     dtype: Any = "auto",
+    fast: bool = False,
     **options: Any,
 ) -> KnowledgeGroundedDialoguePipeline:
     """The pipeline for a checkpoint, running none of the checkpoint's own code.
@@ -59,6 +60,7 @@ def load(
     Args:
         model: A folder, a Hub id, or by default the starter, whose base weights are downloaded on first use.
         ranker: A passage ranker to use in place of a GenKS checkpoint's own.
+        fast: Run GenKS in 8 bits, on the CPU. It needs the `fast` extra.
         **options: `device`, the pipeline's default options, and those for reaching the Hub, such as `token`.
     """
     model, access = resolve(model), hub_access(options)
@@ -80,4 +82,6 @@ def load(
     if ranker is not None:
         loaded.ranker = PassageRanker.from_pretrained(resolve(ranker, "ranker"), **access)
     processor = AutoProcessor.from_pretrained(model, **source)
+    if fast:
+        options = {"device": "cpu", "fast": True, **options}
     return KnowledgeGroundedDialoguePipeline(loaded, processor=processor, task=TASK, **options)

@@ -43,6 +43,11 @@ def class_reference(cls: type) -> str:
     return f"{cls.__module__.rpartition('.')[2]}.{cls.__name__}"
 
 
+def own_class(model: object) -> type:
+    """FSDP swaps a model's class for a subclass of its own making."""
+    return next(cls for cls in type(model).__mro__ if not cls.__name__.startswith("FSDP"))
+
+
 def require_all_weights(name: str | os.PathLike[str], loading_info: dict[str, Any]) -> None:
     """transformers only warns of a missing tensor, and fills it at random."""
     if missing := sorted(loading_info["missing_keys"]):
@@ -84,7 +89,7 @@ class CompleteCheckpointMixin:
         """Copies the root modules, and points the config at them."""
         self.config.auto_map = {
             "AutoConfig": class_reference(type(self.config)),
-            **dict.fromkeys(self.auto_classes, class_reference(type(self))),
+            **dict.fromkeys(self.auto_classes, class_reference(own_class(self))),
         }
         self.config.custom_pipelines = {
             TASK: {"impl": "pipeline_kgd.KnowledgeGroundedDialoguePipeline", "pt": ["AutoModel"]}

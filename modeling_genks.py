@@ -33,6 +33,16 @@ NEITHER = -2
 RANKER_FOLDER = "ranker"
 
 
+def in_focus(sentence_ids: Tensor, chosen: Tensor) -> Tensor:
+    """Which tokens belong to the history, or to the candidate with the `chosen` number."""
+    return (sentence_ids == HISTORY) | ((sentence_ids == chosen) & (chosen >= 0))
+
+
+def sentence_tokens(input_ids: Tensor, sentence_ids: Tensor, number: Tensor | int) -> Tensor:
+    """One turn's candidate, without the identifier on each side."""
+    return input_ids[sentence_ids == number][1:-1]
+
+
 class Pointer(nn.Linear):
     """Matches a projection of the decoder's state with each sentence's mean encoding. It starts at zero."""
 
@@ -74,10 +84,12 @@ class GenKSOutput(Seq2SeqLMOutput):
     Args:
         selection_logits: `(batch, 1 + num_identifiers)`. Column 0 is no knowledge. Those not shown are `-inf`.
         reply_log_probs: `(batch, reply tokens)`, with `labels`: each token's log probability, 0 where there is none.
+        turn_losses: `(batch, 2)`, with `labels`: the identifier's cross-entropy, and the sum of the reply's.
     """
 
     selection_logits: Tensor | None = None
     reply_log_probs: Tensor | None = None
+    turn_losses: Tensor | None = None
 
 
 def load_ranker(checkpoint: str | os.PathLike[str], config: GenKSConfig, **location: Any) -> PassageRanker | None:
@@ -198,7 +210,19 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         state = self.model.decoder(
             input_ids=start, encoder_hidden_states=encoded, encoder_attention_mask=attention_mask, use_cache=False
         ).last_hidden_state[:, 0]
-        logits = (self.lm_head(state) + self.final_logits_bias)[:, self.identifier_rows].float()
+        logits = (self.lm_head(state) + self.final_logits_bias)[:, self.identifier_rows]
+        return self._score_candidates(logits, state, encoded, sentence_ids, allowed, bias)
+
+    def _score_candidates(
+        self,
+        identifier_logits: Tensor,
+        state: Tensor,
+        encoded: Tensor,
+        sentence_ids: Tensor,
+        allowed: Tensor | None,
+        bias: Tensor | None,
+    ) -> Tensor:
+        logits = identifier_logits.float()
         numbers = torch.arange(logits.shape[1], device=logits.device)
         membership = sentence_ids[:, None, :] == numbers[:, None]
         if self.pointer is not None:
@@ -213,8 +237,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
     ) -> dict[str, Any]:
         """What the reply attends to. With `focus`, only the history's and the chosen sentence's states are kept."""
         if self.config.focus:
-            chosen = identifiers[:, None] - self.config.first_identifier_id
-            kept = (sentence_ids == HISTORY) | ((sentence_ids == chosen) & (chosen >= 0))
+            kept = in_focus(sentence_ids, identifiers[:, None] - self.config.first_identifier_id)
             order = kept.long().argsort(dim=1, descending=True, stable=True)[:, : int(kept.sum(1).max())]
             encoded, attention_mask = encoded.take_along_dim(order[..., None], dim=1), kept.gather(1, order).long()
         return {"encoder_outputs": BaseModelOutput(last_hidden_state=encoded), "attention_mask": attention_mask}
@@ -279,17 +302,21 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
             )
             logits = torch.cat([logits, fields["logits"][:, 1:].float()], dim=1)
         if labels is not None:
-            fields["loss"], fields["reply_log_probs"] = self._loss(logits, labels)
+            fields |= self._losses(logits, labels)
         fields |= {f"encoder_{name}": value for name, value in encoder_outputs.items()}
         return GenKSOutput(**{**fields, "logits": logits, "selection_logits": selection_logits})
 
-    def _loss(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Cross-entropy over the one target sequence, and the reply's share of it as log probabilities."""
+    def _losses(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Cross-entropy over the one target sequence."""
         losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
         counted = labels != -100
         parts = (slice(0, 1), slice(1, None)) if self.config.balance_losses else (slice(None),)
         means = [losses[:, part].sum() / counted[:, part].sum().clamp(min=1) for part in parts]
-        return torch.stack(means).sum(), -losses[:, 1:].detach()
+        return {
+            "loss": torch.stack(means).sum(),
+            "reply_log_probs": -losses[:, 1:].detach(),
+            "turn_losses": torch.stack([losses[:, 0], losses[:, 1:].sum(1)], dim=1),
+        }
 
     @torch.no_grad()
     def generate(
@@ -318,10 +345,7 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         context = self._reply_context(encoded, attention_mask, sentence_ids, identifiers)
         if declining := self.config.declining_token_ids:
             chosen, end = selection_logits.argmax(-1), self.config.eos_token_id
-            rows = [
-                ids[numbers == number][1:-1]
-                for ids, numbers, number in zip(input_ids, sentence_ids, chosen, strict=True)
-            ]
+            rows = list(map(sentence_tokens, input_ids, sentence_ids, chosen))
             quotes = functional.pad(pad_sequence(rows, batch_first=True, padding_value=end), (0, 1), value=end)
             quoter = QuoteInsteadOfDeclining(declining, quotes, chosen > 0)
             options["logits_processor"] = LogitsProcessorList([quoter, *(options.get("logits_processor") or ())])

@@ -3,12 +3,17 @@
 import copy
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from transformers import GenerationConfig, Pipeline
 
+from .decoding_kgd import Layers, answer, is_greedy
 from .dialogue_kgd import Dialogue, Reply, new_message
 from .inputs_kgd import DialogueInputs, require_positive, validate_batch
+from .int8_kgd import Int8Layers, Int8Ranker
+from .modeling_genks import GenKSModel
+from .ranking_kgd import PassageRanker
 
 _GENERATION_OPTIONS = {
     *vars(GenerationConfig()),
@@ -34,6 +39,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         select: With `False`, reply from the `knowledge` of each dialogue's own closing message.
         avoid_repeats: Never select a sentence that an earlier reply used.
         return_passages: Also list the ranked passages, best first, under `passages`. Empty for DiffKS.
+        fast: Run GenKS and its ranker in 8 bits, on a CPU. Decoding is greedy, and the weights are read once.
         batch_size: How many dialogues go through the model at once.
         **options: For `generate`, such as `max_new_tokens` or `num_beams`.
     """
@@ -43,6 +49,11 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     _load_image_processor = False
     _load_video_processor = False
     _load_feature_extractor = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self._forward_params.get("fast"):
+            _ = self._in_int8  # So that the wait, or the error, comes now and not at the first question.
 
     def __call__(self, inputs: Any, *, batch_size: int | None = None, **options: Any) -> Any:
         """One dialogue gives one `Reply`. A list or a `Dataset` gives a list of them."""
@@ -58,8 +69,8 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         stages = (
-            {"knowledge", "select", "avoid_repeats"},
-            {"reply", *_GENERATION_OPTIONS},
+            {"knowledge", "select", "avoid_repeats", "fast"},
+            {"reply", "fast", *_GENERATION_OPTIONS},
             {"num_candidates", "return_passages"},
         )
         if unknown := sorted(set(options).difference(*stages, _IGNORED_OPTIONS)):
@@ -72,9 +83,14 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         return before, during, after
 
     def preprocess(
-        self, dialogues: list[Dialogue], knowledge: Any = None, select: bool = True, avoid_repeats: bool = False
+        self,
+        dialogues: list[Dialogue],
+        knowledge: Any = None,
+        select: bool = True,
+        avoid_repeats: bool = False,
+        fast: bool = False,
     ) -> DialogueInputs:
-        if ranker := self.model.ranker:
+        if ranker := self._in_int8[1] if fast else self.model.ranker:
             ranker.model.to(self.device)
         return self.processor(
             [_with_open_turn(dialogue, knowledge, keep_label=not select) for dialogue in dialogues],
@@ -86,8 +102,25 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     def forward(self, inputs: DialogueInputs, **options: Any) -> tuple[Any, DialogueInputs]:
         return super().forward(dict(inputs), **options), inputs
 
-    def _forward(self, inputs: dict[str, Any], reply: bool = True, **options: Any) -> dict[str, Any]:
-        if not (reply and self.processor.writes_replies):
+    @cached_property
+    def _in_int8(self) -> tuple[Layers, PassageRanker | None]:
+        if not isinstance(self.model, GenKSModel):
+            raise ValueError("The fast option is for GenKS, and this is a DiffKS model.")
+        if self.device.type != "cpu":
+            raise ValueError(f"The fast option runs on a CPU, and the device is {self.device}.")
+        ranker = self.model.ranker
+        return Int8Layers(self.model), Int8Ranker(ranker) if ranker and Int8Ranker.runs(ranker.model) else ranker
+
+    def _forward(self, inputs: dict[str, Any], reply: bool = True, fast: bool = False, **options: Any) -> Any:
+        writes = reply and self.processor.writes_replies
+        is_genks_on_cpu = isinstance(self.model, GenKSModel) and self.device.type == "cpu"
+        if is_genks_on_cpu and (not writes or is_greedy(self.model, options)):
+            layers = self._in_int8[0] if fast else Layers(self.model)
+            most = options.get("max_new_tokens", self.model.generation_config.max_new_tokens) if writes else 0
+            return answer(layers, inputs, most, options.get("streamer") if writes else None)
+        if fast:
+            raise ValueError("The fast option decodes greedily, and takes only max_new_tokens and streamer.")
+        if not writes:
             return {"selection_logits": self.model(**inputs).selection_logits}
         if "generation_config" in options:
             options["generation_config"] = copy.copy(options["generation_config"])

@@ -35,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--host", default="127.0.0.1", help="for --web (default: 127.0.0.1, which only this machine can reach)")
     add("--port", type=int, help="for --web (default: 7860, or the next that is free)")
     add("--device", help=_DEVICE)
+    add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
 
     add = command("prepare", "convert a corpus, or validate a dialogue file, and print its statistics").add_argument
     add(
@@ -54,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("flags", nargs=argparse.REMAINDER)
 
     add = command("evaluate", "score a model or a baseline on a split").add_argument
-    add("model", metavar="MODEL", help="starter, a folder, a Hub id, a cross-encoder, or random, first or bm25")
+    add("model", metavar="MODEL", help="starter, a folder, a Hub id, or a baseline: random, first, bm25, stock:TEXT")
     add("data", metavar="DATA", help=_DATA)
     add("--split", help="default: test")
     modes = ("predicted", "gold")
@@ -71,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--ranker", metavar="MODEL", help="a passage ranker in place of a GenKS checkpoint's own")
     add("--batch-size", type=int, default=8, metavar="N")
     add("--device", help=_DEVICE)
+    add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
 
     add = command("compare", "test predictions files against the first one").add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="from `kgd evaluate --predictions`, or another system")
@@ -116,7 +118,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As after `| head`. Python would complain again on flushing.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OSError, ImportError, FloatingPointError) as error:
         if os.environ.get("KGD_TRACEBACK"):
             raise
         print(f"kgd {name}: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)

@@ -28,7 +28,14 @@ _HELP = """\
 
 
 def chat(
-    paths: Sequence[Path], model: str, web: bool, host: str, port: int | None, device: str | None, as_json: bool
+    paths: Sequence[Path],
+    model: str,
+    web: bool,
+    host: str,
+    port: int | None,
+    device: str | None,
+    as_json: bool,
+    fast: bool = False,
 ) -> None:
     if web and as_json:
         raise ValueError("--json is for the terminal, and does not go with --web.")
@@ -38,10 +45,10 @@ def chat(
         from .web import serve
 
         collection = _read(paths) if paths else None
-        serve(_load(model, device), collection, host, port)
+        serve(_load(model, device, fast), collection, host, port)
         return
     collection = _read(paths) if paths else _sample()
-    conversation = Conversation(_load(model, device), collection)
+    conversation = Conversation(_load(model, device, fast), collection)
     interactive = sys.stdin.isatty()
     if interactive:
         _note("Ask a question, or type /help.")
@@ -83,13 +90,13 @@ def _sample() -> Collection:
     return collection
 
 
-def _load(model: str, device: str | None) -> Any:
+def _load(model: str, device: str | None, fast: bool) -> Any:
     """Downloads keep their progress bars, and reading the weights loses its own."""
     shows_downloads = not are_progress_bars_disabled()
     logging.disable_progress_bar()
     if shows_downloads:
         enable_progress_bars()
-    return kgd.load(model, device=choose_device(device))
+    return kgd.load(model, device=choose_device(device, fast), fast=fast)
 
 
 def _typed() -> Iterator[str]:

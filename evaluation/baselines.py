@@ -1,4 +1,4 @@
-"""Systems that need no training. Each picks a sentence, never abstains, and replies with the sentence itself."""
+"""Systems that need no training. Most pick a sentence, never abstain, and reply with the sentence itself."""
 
 import random
 import re
@@ -16,6 +16,8 @@ from ..inputs_kgd import Ranker
 from ..ranking_kgd import PassageRanker
 from ..turns_kgd import NO_KNOWLEDGE, last_turn
 from .predictions import System
+
+_STOCK = "stock:"
 
 
 @dataclass
@@ -38,6 +40,16 @@ class Baseline:
         return Reply(role="assistant", content=sentence.text if reply else None, knowledge=knowledge)
 
 
+@dataclass
+class StockReply:
+    """Always the same words, from no sentence. It shows how much of a score comes free."""
+
+    text: str
+
+    def __call__(self, inputs: Sequence[Dialogue], reply: bool = True, **_: Any) -> list[Reply]:
+        return [Reply(role="assistant", content=self.text if reply else None, knowledge=[]) for _ in inputs]
+
+
 def _random_scores(seed: int) -> Ranker:
     def scores(query: str, candidates: Sequence[str]) -> list[float]:
         generator = random.Random(repr((seed, query, candidates)))
@@ -53,28 +65,35 @@ _BASELINES: dict[str, Callable[[int], Ranker]] = {
 }
 
 
-def choose_device(name: str | None) -> torch.device:
-    """The named device, which must exist; by default an accelerator, if there is one."""
+def choose_device(name: str | None, fast: bool = False) -> torch.device:
+    """The named device, which must exist; by default an accelerator, if there is one. `fast` needs the CPU."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name is None:
-        return accelerator or torch.device("cpu")
+        return accelerator if accelerator and not fast else torch.device("cpu")
     kinds = ["cpu", *([accelerator.type] if accelerator else [])]
     if not re.fullmatch(rf"({'|'.join(kinds)})(:\d+)?", name):
         raise ValueError(f"There is no device {name!r} here. There is: {', '.join(kinds)}.")
     return torch.device(name)
 
 
-def load_system(name: str, *, seed: int = 0, ranker: str | None = None, device: str | None = None) -> System:
+def load_system(
+    name: str, *, seed: int = 0, ranker: str | None = None, device: str | None = None, fast: bool = False
+) -> System:
     """A baseline by name, a cross-encoder, or a checkpoint's pipeline."""
-    if name not in _BASELINES:
+    if name not in _BASELINES and not name.startswith(_STOCK):
         try:
             config = AutoConfig.from_pretrained(resolve(name), trust_remote_code=False)
         except OSError as error:
-            raise OSError(f"{name} is no baseline ({', '.join(_BASELINES)}), and no model: {error}") from None
+            known = ", ".join([*_BASELINES, f"{_STOCK}TEXT"])
+            raise OSError(f"{name} is no baseline ({known}), and no model: {error}") from None
         if config.model_type in ("diffks", "genks"):
-            return load(name, ranker=ranker, device=choose_device(device))
+            return load(name, ranker=ranker, device=choose_device(device, fast), fast=fast)
+    if fast:
+        raise ValueError(f"The fast option is for GenKS, and {name} is not a GenKS checkpoint.")
     if ranker is not None:
         raise ValueError(f"Only GenKS uses a passage ranker, and {name} is not a GenKS checkpoint.")
+    if name.startswith(_STOCK):
+        return StockReply(name.removeprefix(_STOCK))
     if name in _BASELINES:
         return Baseline(_BASELINES[name](seed))
     cross_encoder = PassageRanker.from_pretrained(name)

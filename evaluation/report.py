@@ -42,6 +42,7 @@ def evaluate(
     device: str | None = None,
     answerable: bool = False,
     perplexity: bool = True,
+    fast: bool = False,
 ) -> dict[str, Any]:
     """Scores a model, a pipeline or a baseline. The arguments and the result are `kgd evaluate --json`'s."""
     mode = Mode(history, knowledge, answerable)
@@ -64,9 +65,9 @@ def evaluate(
 
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
-        system = load_system(name, seed=seed, ranker=ranker, device=device)
-    elif ranker or device:
-        raise ValueError("ranker and device apply to a model given by name. Give them to kgd.load instead.")
+        system = load_system(name, seed=seed, ranker=ranker, device=device, fast=fast)
+    elif ranker or device or fast:
+        raise ValueError("ranker, device and fast apply to a model given by name. Give them to kgd.load instead.")
     else:
         name, system = getattr(getattr(model, "model", None), "name_or_path", "") or type(model).__name__, model
     others = {baseline: load_system(baseline, seed=seed, device=device) for baseline in baselines}

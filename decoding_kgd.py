@@ -1,0 +1,226 @@
+"""GenKS's greedy answer on a CPU: the tokens that `generate` writes, in far fewer passes over the weights.
+
+A decoder step is bound by reading its weights, so it checks many tokens for little more than the price of one. A reply
+mostly copies its sentence, which is therefore a free draft. A batch's turns are laid end to end, with no padding.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .modeling_genks import GenKSModel, in_focus, sentence_tokens
+
+_MOST_TURNS = 8
+"""In one pass. Each token is scored against every turn's keys before masking, so more would be slower."""
+_DRAFTED_TOKENS = 24
+"""In one pass, shared among its turns."""
+_LEAST_DRAFT = 6
+_LONGEST_MATCH = 4
+_GREEDY_SETTINGS = {
+    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "max_new_tokens"),
+    *("transformers_version", "_from_model_config"),
+}
+
+
+class Layers:
+    """BART's layers on sequences that have no batch dimension.
+
+    `memory` and `past` are `(2 * layers, tokens, size)`: each decoder layer's keys, and then its values.
+    """
+
+    def __init__(self, model: GenKSModel) -> None:
+        self.model = model
+
+    def encode(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
+        """One turn's states, and its `memory`."""
+        encoded = self.model.model.encoder(input_ids=input_ids[None]).last_hidden_state[0]
+        crossings = [layer.encoder_attn for layer in self.model.model.decoder.layers]
+        return encoded, torch.stack([part(encoded) for cross in crossings for part in (cross.k_proj, cross.v_proj)])
+
+    def decode(
+        self, states: Tensor, past: Tensor, memory: Tensor, sees_past: Tensor, sees_memory: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The embedded tokens' last states, and `past` with those tokens added."""
+        present: list[Tensor] = []
+        for number, layer in enumerate(self.model.model.decoder.layers):
+            own, pair = layer.self_attn, slice(2 * number, 2 * number + 2)
+            present += map(torch.cat, zip(past[pair], [own.k_proj(states), own.v_proj(states)], strict=True))
+            states = layer.self_attn_layer_norm(states + _attend(own, states, present[pair], sees_past))
+            crossed = _attend(layer.encoder_attn, states, memory[pair], sees_memory)
+            states = layer.encoder_attn_layer_norm(states + crossed)
+            states = layer.final_layer_norm(states + layer.fc2(layer.activation_fn(layer.fc1(states))))
+        return states, torch.stack(present)
+
+    def word_logits(self, states: Tensor) -> Tensor:
+        return self.model.lm_head(states) + self.model.final_logits_bias
+
+
+def _attend(attention: nn.Module, states: Tensor, keys_and_values: Sequence[Tensor] | Tensor, sees: Tensor) -> Tensor:
+    parts = [attention.q_proj(states), *keys_and_values]
+    query, key, value = (part.unflatten(-1, (attention.num_heads, -1)).transpose(0, 1)[None] for part in parts)
+    mixed = functional.scaled_dot_product_attention(query, key, value, sees)
+    return attention.out_proj(mixed[0].transpose(0, 1).flatten(1))
+
+
+@dataclass
+class _Cache:
+    """Keys and values, with the turn that each token belongs to and its position there."""
+
+    states: Tensor
+    turns: Tensor
+    positions: Tensor
+
+    def keep(self, wanted: Tensor) -> None:
+        if not wanted.all():
+            rows = wanted.nonzero()[:, 0]
+            self.states = self.states.index_select(1, rows)
+            self.turns, self.positions = self.turns[rows], self.positions[rows]
+
+
+@dataclass
+class _Reply:
+    """`tokens` opens with the start token and the identifier. The cache holds the first `cached` of them."""
+
+    tokens: list[int]
+    source: list[int]
+    cached: int = 0
+
+    def draft(self, size: int) -> list[int]:
+        """What follows, in the sentence, the longest match with the reply's end. Ties go to the likeliest place."""
+        said = self.tokens[2:]
+        for length in range(min(_LONGEST_MATCH, len(said)), 0, -1):
+            ends = range(length, len(self.source))
+            if matches := [end for end in ends if self.source[end - length : end] == said[-length:]]:
+                start = min(matches, key=lambda end: abs(end - len(said)))
+                return self.source[start : start + size]
+        return []
+
+
+def is_greedy(model: GenKSModel, options: Mapping[str, Any]) -> bool:
+    """Whether `answer` can stand for `model.generate(**options)`."""
+    settings = {**model.generation_config.to_diff_dict(), **options}
+    plain = {"num_beams": 1, "do_sample": False, "use_cache": True}
+    unusual = {name for name, value in settings.items() if name not in plain or plain[name] != value}
+    return (
+        unusual <= {*_GREEDY_SETTINGS, "streamer"}
+        and settings.get("eos_token_id") == model.config.eos_token_id
+        and 0 < (settings.get("max_new_tokens") or 0) <= model.config.max_position_embeddings - 2
+    )
+
+
+@torch.inference_mode()
+def answer(
+    layers: Layers, inputs: Mapping[str, Tensor], max_new_tokens: int, streamer: Any = None
+) -> dict[str, Tensor]:
+    """`selection_logits` and, unless `max_new_tokens` is 0, `sequences`: as from `GenKSModel.generate`."""
+    count = len(inputs["input_ids"])
+    if streamer and count > 1:
+        raise ValueError("A streamer takes one dialogue at a time.")
+    logits, sequences = [], []
+    for first in range(0, count, _MOST_TURNS):
+        turns = [_unpadded(inputs, row) for row in range(first, min(first + _MOST_TURNS, count))]
+        selection_logits, memory = _select(layers, turns)
+        logits.append(selection_logits)
+        if max_new_tokens:
+            sequences += _write(layers, turns, selection_logits.argmax(-1), memory, max_new_tokens, streamer)
+    output = {"selection_logits": torch.cat(logits)}
+    if sequences:
+        output["sequences"] = nn.utils.rnn.pad_sequence(sequences, True, layers.model.config.pad_token_id)
+    return output
+
+
+def _unpadded(inputs: Mapping[str, Tensor], row: int) -> dict[str, Tensor]:
+    turn = {name: tensor[row] for name, tensor in inputs.items()}
+    return turn | {name: turn[name][turn["attention_mask"].bool()] for name in ("input_ids", "sentence_ids")}
+
+
+def _empty_cache(memory: _Cache) -> _Cache:
+    return _Cache(memory.states[:, :0], memory.turns[:0], memory.positions[:0])
+
+
+def _step(layers: Layers, fed: Sequence[tuple[int, int, int]], past: _Cache, memory: _Cache) -> Tensor:
+    """One pass of the decoder over (turn, position, token) triples, which join `past`."""
+    turns, positions, tokens = torch.tensor(fed).T
+    decoder = layers.model.model.decoder
+    places = decoder.embed_positions.weight[positions + decoder.embed_positions.offset]
+    embedded = decoder.layernorm_embedding(decoder.embed_tokens(tokens) + places)
+    past.turns, past.positions = torch.cat([past.turns, turns]), torch.cat([past.positions, positions])
+    sees_past = (turns[:, None] == past.turns) & (positions[:, None] >= past.positions)
+    states, past.states = layers.decode(embedded, past.states, memory.states, sees_past, turns[:, None] == memory.turns)
+    return states
+
+
+def _select(layers: Layers, turns: Sequence[Mapping[str, Tensor]]) -> tuple[Tensor, _Cache]:
+    model = layers.model
+    encodings, memories = zip(*(layers.encode(turn["input_ids"]) for turn in turns), strict=True)
+    owners = torch.arange(len(turns)).repeat_interleave(torch.tensor([len(encoded) for encoded in encodings]))
+    memory = _Cache(torch.cat(memories, dim=1), owners, torch.zeros_like(owners))
+    starts = [(number, 0, model.config.decoder_start_token_id) for number in range(len(turns))]
+    states = _step(layers, starts, _empty_cache(memory), memory)
+    rows = model.identifier_rows
+    identifier_logits = functional.linear(states, model.lm_head.weight[rows], model.final_logits_bias[0, rows])
+    selection_logits = [
+        model._score_candidates(
+            *(tensor[None] for tensor in (logits, state, encoded, turn["sentence_ids"])),
+            turn.get("candidate_mask"),
+            turn.get("candidate_bias"),
+        )
+        for logits, state, encoded, turn in zip(identifier_logits, states, encodings, turns, strict=True)
+    ]
+    return torch.cat(selection_logits), memory
+
+
+def _write(
+    layers: Layers, turns: Sequence[Mapping[str, Tensor]], chosen: Tensor, memory: _Cache, most: int, streamer: Any
+) -> list[Tensor]:
+    model, config = layers.model, layers.model.config
+    if config.focus:
+        memory.keep(in_focus(torch.cat([turn["sentence_ids"] for turn in turns]), chosen[memory.turns]))
+    replies = [
+        _Reply(
+            [config.decoder_start_token_id, config.first_identifier_id + number],
+            sentence_tokens(turn["input_ids"], turn["sentence_ids"], number).tolist() if number else [],
+        )
+        for turn, number in zip(turns, chosen.tolist(), strict=True)
+    ]
+    if streamer:
+        streamer.put(torch.tensor([replies[0].tokens]))
+    active, past = dict(enumerate(replies)), _empty_cache(memory)
+    while active:
+        size = max(_LEAST_DRAFT, _DRAFTED_TOKENS // len(active))
+        drafts = {turn: reply.draft(min(size, most + 1 - len(reply.tokens))) for turn, reply in active.items()}
+        fed = [
+            (turn, position, token)
+            for turn, reply in active.items()
+            for position, token in enumerate(reply.tokens[reply.cached :] + drafts[turn], reply.cached)
+        ]
+        logits = layers.word_logits(_step(layers, fed, past, memory)[[position > 0 for _, position, _ in fed]])
+        logits[:, model.identifier_rows] = -torch.inf
+        predictions = logits.argmax(-1).split([1 + len(draft) for draft in drafts.values()])
+
+        for (turn, draft), predicted in zip(drafts.items(), predictions, strict=True):
+            reply, new = active[turn], _agreed(predicted.tolist(), draft, config.eos_token_id)
+            if not reply.cached and chosen[turn] and new[0] in (config.declining_token_ids or ()):
+                new = [*reply.source, config.eos_token_id][:most]
+            reply.tokens += new
+            reply.cached = len(reply.tokens) - 1
+            for token in new if streamer else ():
+                streamer.put(torch.tensor([token]))
+            if new[-1] == config.eos_token_id or len(reply.tokens) == 2 + most:
+                del active[turn]
+        cached = torch.tensor([reply.cached * (turn in active) for turn, reply in enumerate(replies)])
+        past.keep(past.positions < cached[past.turns])
+        memory.keep(cached[memory.turns] > 0)
+    if streamer:
+        streamer.end()
+    return [torch.tensor(reply.tokens) for reply in replies]
+
+
+def _agreed(predicted: list[int], draft: list[int], end: int) -> list[int]:
+    """Each prediction assumed the draft before it, so they stand up to the first that differs from it."""
+    stops = (place for place, token in enumerate(draft) if predicted[place] != token or token == end)
+    return predicted[: 1 + next(stops, len(draft))]

@@ -1,0 +1,124 @@
+"""The pipeline's drafting decoder against plain `generate`, and the 8-bit option against both."""
+
+import json
+import random
+import sys
+
+import pytest
+import torch
+from strategies import before_each_reply
+from transformers import BertConfig, BertForSequenceClassification, RobertaConfig, RobertaForSequenceClassification
+
+import kgd
+from kgd.training.arguments import SAMPLE
+from kgd.training.genks import train_genks
+
+DIALOGUES = [json.loads(line) for line in SAMPLE.read_text().splitlines()]
+TURNS = [past for dialogue in DIALOGUES for past, _ in before_each_reply(dialogue)]
+
+
+def copying(message):
+    return {**message, "content": message["knowledge"][0]["sentence"]} if message.get("knowledge") else message
+
+
+@pytest.fixture(scope="module")
+def copier(tmp_path_factory, tiny_bart, tiny_ranker):
+    """Half-trained to copy, so that some drafts are taken whole, some in part and some not at all."""
+    folder = tmp_path_factory.mktemp("copier")
+    copies = [{**dialogue, "messages": list(map(copying, dialogue["messages"]))} for dialogue in DIALOGUES[:4]]
+    (folder / "data.jsonl").write_text("".join(json.dumps(dialogue) + "\n" for dialogue in copies))
+    flags = "--dropout 0 --max_steps 90 --learning_rate 1e-2 --eval_strategy no --save_strategy no"
+    flags += f" --max_reply_tokens 24 --model_name_or_path {tiny_bart} --ranker {tiny_ranker}"
+    return train_genks(f"{flags} --dataset_name {folder / 'data.jsonl'} --output_dir {folder / 'model'}".split())
+
+
+def plainly(chat, turn, **options):
+    inputs = chat.processor(turn, ranker=chat.model.ranker)
+    return chat.processor.decode(chat.model.generate(**inputs, return_dict_in_generate=True, **options), inputs)[0]
+
+
+def said(replies):
+    return [(reply["content"], [cited["sentence"] for cited in reply["knowledge"]]) for reply in replies]
+
+
+def scores(replies):
+    return [cited["score"] for reply in replies for cited in reply["knowledge"]]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_batch_gets_the_replies_of_plain_generate(copier, genks_folder, seed):
+    generator = random.Random(seed)
+    chat = kgd.load(copier if seed % 4 else genks_folder)
+    chat.model.config.focus = seed % 3 > 0
+    if seed % 2:
+        chat.model.config.declining_token_ids = generator.sample(range(chat.model.config.vocab_size), 600)
+    turns, most = generator.sample(TURNS, 11), generator.choice([1, 2, 7, 24, 24, 40])
+    plain = [plainly(chat, turn, max_new_tokens=most) for turn in turns]
+    for size in (1, 3, 11):
+        replies = chat(turns, batch_size=size, max_new_tokens=most)
+        assert said(replies) == said(plain)
+        assert scores(replies) == pytest.approx(scores(plain), abs=1e-4)
+
+
+def test_a_reply_that_copies_takes_fewer_passes_than_it_has_tokens(copier):
+    chat, passes = kgd.load(copier), []
+    chat.model.lm_head.register_forward_hook(lambda *_: passes.append(1))
+    replies = chat(TURNS[:10], batch_size=1)
+    assert 0 < len(passes) < 0.8 * sum(len(chat.processor.tokenizer.tokenize(reply["content"])) for reply in replies)
+
+
+@pytest.mark.parametrize("options", [{"num_beams": 3}, {"no_repeat_ngram_size": 1}, {"min_new_tokens": 24}])
+def test_other_ways_of_decoding_are_followed_from_a_call_or_from_the_checkpoint(copier, options):
+    chat = kgd.load(copier)
+    plain = said(plainly(chat, turn, **options) for turn in TURNS[10:20])
+    assert plain != said(chat(TURNS[10:20]))
+    assert said(chat(TURNS[10:20], **options)) == plain
+    chat.model.generation_config.update(**options)
+    assert said(chat(TURNS[10:20])) == plain
+
+
+def test_fast_answers_nearly_as_the_exact_model_does_whatever_the_batch(copier):
+    exact, fast = kgd.load(copier), kgd.load(copier, fast=True)
+    turns = TURNS[:12]
+    ours, theirs = fast(turns, batch_size=1), exact(turns)
+    assert sum(a == b for a, b in zip(said(ours), said(theirs), strict=True)) >= 10
+    assert scores(ours) != scores(theirs)
+    assert said(fast(turns)) == said(exact(turns, fast=True)) == said(ours)
+
+
+@pytest.mark.parametrize("kind", ["distilbert", "bert", "roberta"])
+def test_fast_ranks_and_scores_nearly_as_the_exact_model_does(copier, kind):
+    chat = kgd.load(copier)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {"vocab_size": len(chat.model.ranker.tokenizer), "num_labels": 1, "initializer_range": 0.2}
+    torch.manual_seed(0)
+    if kind == "bert":
+        chat.model.ranker.model = BertForSequenceClassification(BertConfig(**sizes)).eval()
+    elif kind == "roberta":  # It has no 8-bit form, and stays as it is.
+        chat.model.ranker.model = RobertaForSequenceClassification(RobertaConfig(**sizes)).eval()
+    chat.model.ranker.model.config.vote = [0, 2, 0, 0]
+    chat.model.pointer.weight.data.zero_()
+    chat.model.lm_head.weight.data[chat.model.identifier_rows] = 0
+    for turn in TURNS[:6]:
+        turn = {**turn, "documents": turn["documents"][:1]}
+        exact, fast = (
+            {cited["sentence"]: cited["score"] for cited in chat(turn, fast=fast, num_candidates=9)["candidates"]}
+            for fast in (False, True)
+        )
+        assert fast == pytest.approx(exact, abs=0.03)
+
+
+def test_fast_in_the_commands(command, copier):
+    exact, fast = (command("evaluate", copier, SAMPLE, "--limit", 9, "--json", *flag) for flag in ([], ["--fast"]))
+    assert fast["model_digest"] != exact["model_digest"]
+    assert fast["f1"] == pytest.approx(exact["f1"], abs=10)
+    assert "for GenKS" in command("evaluate", "bm25", SAMPLE, "--fast", fails=True)
+
+
+def test_what_fast_cannot_do_is_named(copier, diffks_folder, command, monkeypatch):
+    with pytest.raises(ValueError, match="is for GenKS"):
+        kgd.load(diffks_folder, fast=True)
+    with pytest.raises(ValueError, match="greedily"):
+        kgd.load(copier, fast=True)(TURNS[0], num_beams=2)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "pip install onnx onnxruntime" in command("chat", "--model", copier, "--fast", fails=True)
