@@ -5,7 +5,7 @@ table of distinct sentences: so each sentence is encoded once, and all turns are
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel, initialization
 from transformers.utils import ModelOutput, can_return_tuple
 
@@ -229,12 +230,14 @@ class DiffKSOutput(ModelOutput):
         selection_logits: `(turns, candidates)`, beta. Column 0 is no knowledge, and padding is `-inf`.
         reply_log_probs: `(turns, reply words)`, with `labels`: each word's log probability, 0 where there is none.
         sequences: `(turns, 1 + reply words)`, from `generate`: the chosen candidate's number, then the reply.
+        turn_losses: `(turns,)`, with `labels`: equation 20 for each turn.
     """
 
     loss: Tensor | None = None
     selection_logits: Tensor | None = None
     reply_log_probs: Tensor | None = None
     sequences: Tensor | None = None
+    turn_losses: Tensor | None = None
 
 
 class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
@@ -244,6 +247,8 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
     config_class = DiffKSConfig
     main_input_name = "context_ids"
     accepts_loss_kwargs = False
+    supports_gradient_checkpointing = True
+    gradient_checkpointing = False
     ranker = None
     """DiffKS scores the whole pool."""
 
@@ -275,7 +280,13 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
     def _encode(self, encoder: BiGRU, ids: Tensor) -> Encoding:
         packed = _pack(ids, self.config.pad_token_id)
         words, rows = packed.data.unique(return_inverse=True)
-        return encoder(self._embed(words), packed._replace(data=rows), self.config.dropout if self.training else 0.0)
+        dropout = self.config.dropout if self.training else 0.0
+        return self._checkpointed(encoder, self._embed(words), packed._replace(data=rows), dropout)
+
+    def _checkpointed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.gradient_checkpointing and self.training:
+            return checkpoint(function, *arguments, use_reentrant=False)
+        return function(*arguments)
 
     def _select(
         self, context_ids: Tensor, knowledge_ids: Tensor, candidates: Tensor, previous: Tensor, allowed: Tensor | None
@@ -328,15 +339,18 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         inputs = functional.pad(words.clamp(min=0), (1, 0), value=self.config.bos_token_id)
         states, copy = self.decoder(self.dropout(self._embed(inputs)), self.decoder.start(context, source), source)
         turn, step = (words != -100).nonzero(as_tuple=True)
-        log_probs = self.decoder.log_prob(states[turn, step], copy[turn, step], source.ids[turn], words[turn, step])
+        targets = states[turn, step], copy[turn, step], source.ids[turn], words[turn, step]
+        log_probs = self._checkpointed(self.decoder.log_prob, *targets)
+        log_probs = log_probs.new_zeros(words.shape).index_put((turn, step), log_probs)
 
-        reply_loss = -log_probs.sum()  # Equation 18
-        selection_loss = functional.cross_entropy(logits, chosen, reduction="sum")  # Equations 11 and 19
-        loss = reply_loss + self.config.selection_loss_weight * selection_loss  # Equation 20
+        reply_loss = -log_probs.sum(1)  # Equation 18
+        selection_loss = functional.cross_entropy(logits, chosen, reduction="none")  # Equations 11 and 19
+        losses = reply_loss + self.config.selection_loss_weight * selection_loss  # Equation 20
         return DiffKSOutput(
-            loss=loss / (chosen != -100).sum().clamp(min=1),
+            loss=losses.sum() / (chosen != -100).sum().clamp(min=1),
             selection_logits=logits,
-            reply_log_probs=log_probs.new_zeros(words.shape).index_put((turn, step), log_probs.detach()),
+            reply_log_probs=log_probs.detach(),
+            turn_losses=losses,
         )
 
     @torch.no_grad()

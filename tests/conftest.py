@@ -32,7 +32,9 @@ import kgd  # noqa: E402
 import kgd_cli  # noqa: E402
 from kgd.corpora import load_dialogues  # noqa: E402
 from kgd.training.arguments import SAMPLE  # noqa: E402
-from kgd.training.diffks import build_tokenizer  # noqa: E402
+from kgd.training.diffks import build_tokenizer, train_diffks  # noqa: E402
+from kgd.training.genks import train_genks  # noqa: E402
+from kgd.training.ranker import train_ranker  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -203,3 +205,22 @@ def checkpoint(request):
 @pytest.fixture(scope="session")
 def chat(checkpoint):
     return kgd.load(checkpoint, max_new_tokens=6)
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(tiny_bart, tiny_ranker):
+    return {
+        "genks": ["--model_name_or_path", str(tiny_bart), "--max_reply_tokens", "24"],
+        "ranker": ["--model_name_or_path", str(tiny_ranker)],
+        "diffks": ["--encoder_size", "8", "--decoder_size", "8", "--vocab_size", "200"],
+    }
+
+
+@pytest.fixture
+def train(tiny_flags, tmp_path):
+    def run(script, flags="", *more, data=SAMPLE, output="out"):
+        main = {"genks": train_genks, "ranker": train_ranker, "diffks": train_diffks}[script]
+        place = ["--dataset_name", data, "--output_dir", tmp_path / output]
+        return main([*tiny_flags[script], *map(str, place), *flags.split(), *map(str, more)])
+
+    return run

@@ -13,27 +13,8 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertF
 
 import kgd
 from kgd.evaluation import evaluate
-from kgd.training.arguments import RECIPES, SAMPLE
-from kgd.training.diffks import train_diffks
-from kgd.training.genks import train_genks
-from kgd.training.ranker import train_ranker
+from kgd.training.arguments import RECIPES
 from kgd.turns_kgd import all_turns
-
-
-@pytest.fixture
-def train(tiny_bart, tiny_ranker, tmp_path):
-    scripts = {
-        "genks": (train_genks, ["--model_name_or_path", tiny_bart, "--max_reply_tokens", 24]),
-        "ranker": (train_ranker, ["--model_name_or_path", tiny_ranker]),
-        "diffks": (train_diffks, ["--encoder_size", 8, "--decoder_size", 8, "--vocab_size", 200]),
-    }
-
-    def run(script, flags="", *more, data=SAMPLE, output="out"):
-        main, tiny = scripts[script]
-        place = ["--dataset_name", data, "--output_dir", tmp_path / output]
-        return main([*map(str, [*tiny, *place]), *flags.split(), *map(str, more)])
-
-    return run
 
 
 @pytest.fixture
@@ -67,8 +48,8 @@ def test_lora_is_merged_into_a_plain_checkpoint_that_scores_as_it_did_in_trainin
     output = train("genks", flags, data=seen)
     chat = kgd.load(output)
     turns = [turn for dialogue in sample[:3] for turn in all_turns(kgd.validate_dialogue(dialogue))]
-    losses = [chat.model(**chat.processor.collate([x])).loss for x in chat.processor.training_examples(turns)]
-    assert torch.stack(losses).mean().item() == pytest.approx(state(output)["best_metric"], abs=1e-4)
+    loss = chat.model(**chat.processor.collate(chat.processor.training_examples(turns))).loss
+    assert loss.item() == pytest.approx(state(output)["best_metric"], abs=1e-4)
     assert chat.model.pointer.weight.any()
     assert not any("lora" in name for name in load_file(output / "model.safetensors"))
     base = AutoModel.from_pretrained(tiny_bart).shared.weight
@@ -288,3 +269,17 @@ def test_a_script_without_data_runs_a_demonstration(tiny_bart, tmp_path):
     assert "only a demonstration" in done.stderr
     assert "accelerate launch --cpu examples/run_genks.py --dataset_name" in done.stderr
     assert isinstance(AutoModel.from_pretrained(tmp_path / "runs" / "demo-genks"), kgd.GenKSModel)
+
+
+@pytest.mark.parametrize(("opening", "kept"), [("Well,", True), ("I think", False)])
+def test_fine_tuning_stops_quoting_for_an_opening_that_its_replies_use(
+    train, genks_folder, sample, write_jsonl, tmp_path, opening, kept
+):
+    chat = kgd.load(genks_folder)
+    declining = chat.model.config.declining_token_ids = chat.processor.tokenizer.encode("I I", add_special_tokens=False)
+    chat.save_pretrained(tmp_path / "start")
+    for message in (message for dialogue in sample for message in dialogue["messages"]):
+        message["content"] = f"{opening} {message['content']}"
+    flags = "--max_steps 1 --eval_strategy no --model_name_or_path"
+    trained = train("genks", flags, tmp_path / "start", data=write_jsonl(sample))
+    assert kgd.load(trained).model.config.declining_token_ids == (declining if kept else None)

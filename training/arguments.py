@@ -36,6 +36,7 @@ class RunArguments:
     max_train_dialogues: int | None = option(None, "Train on a seeded sample of this many dialogues.")
     max_eval_dialogues: int | None = option(None, "Validate on a seeded sample of this many dialogues.")
     last_turn_only: bool = option(False, "Learn from each dialogue's last reply alone. The others are only history.")
+    preprocessing_num_workers: int | None = option(None, "Processes that encode the turns. The result is cached.")
     overwrite_output_dir: bool = option(False, "Start again, although output_dir holds a model or another run.")
 
 
@@ -76,7 +77,13 @@ def parse(
         parser.error("--label_smoothing_factor is not supported: these models compute their own losses")
     training.dataloader_pin_memory &= training.device.type == "cuda"
     training._n_gpu = min(training.n_gpu, 1)  # DataParallel would cut across our batches. Use `accelerate launch`.
-    volatile = {"output_dir", "overwrite_output_dir", "resume_from_checkpoint", "push_to_hub"}
+    volatile = {
+        "output_dir",
+        "overwrite_output_dir",
+        "resume_from_checkpoint",
+        "push_to_hub",
+        "preprocessing_num_workers",
+    }
     volatile |= {name for name in settings if name.startswith("hub_")}
     return arguments, training, json.loads(json.dumps({name: settings[name] for name in settings.keys() - volatile}))
 

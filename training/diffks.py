@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from datasets import Dataset, Features, List, Value
+from torch import nn
 from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 
@@ -23,7 +26,7 @@ from ..turns_kgd import all_turns
 from ..words_kgd import SPECIAL_TOKENS, split_words, word_tokenizer
 from .arguments import RunArguments, option, parse
 from .run import Run
-from .saving import SavingTrainer
+from .trainer import Batch, Measured, TurnTrainer
 
 _DEFAULTS = {
     "learning_rate": 5e-4,
@@ -32,7 +35,6 @@ _DEFAULTS = {
     "num_train_epochs": 20,
     "per_device_train_batch_size": 8,
     "metric_for_best_model": "corpus_bleu4",
-    "prediction_loss_only": True,
 }
 _DEMONSTRATION = {"output_dir": "runs/demo-diffks", "per_device_train_batch_size": 2, "save_total_limit": 1}
 _FEATURES = Features(
@@ -91,14 +93,7 @@ def train_diffks(argv: Sequence[str] | None = None) -> Path:
         processor.save_pretrained(output)
         trained.save_pretrained(output)
 
-    trainer = _DiffKSTrainer(
-        model,
-        training,
-        data_collator=processor.collate,
-        train_dataset=train,
-        eval_dataset=validation,
-        processing_class=processor,
-    )
+    trainer = _DiffKSTrainer(model, training, processor.collate, train, validation, processing_class=processor)
     trainer.eval_dialogues = run.eval_dialogues
     return run.train(trainer, save)
 
@@ -148,17 +143,23 @@ def _match_encoders(model: DiffKSModel) -> None:
     model.context_encoder.load_state_dict(model.knowledge_encoder.state_dict())
 
 
-class _DiffKSTrainer(SavingTrainer):
-    """Validation also answers the dialogues as `kgd evaluate` does, with the model's own earlier selections."""
-
+class _DiffKSTrainer(TurnTrainer):
     eval_dialogues: Dataset
 
-    def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
-        output = super().evaluation_loop(*args, metric_key_prefix=metric_key_prefix, **kwargs)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.is_fsdp_enabled:
+            raise ValueError("DiffKS is too small to shard: launch it without FSDP.")
+
+    def measure(self, model: nn.Module, inputs: Batch) -> Measured:
+        return Measured(model(**inputs).turn_losses[:, None], {})
+
+    def more_metrics(self) -> dict[str, float]:
+        """Answers the dialogues as `kgd evaluate` does, with the model's own earlier selections."""
         chat = KnowledgeGroundedDialoguePipeline(self.model, processor=self.processing_class, device=self.args.device)
-        turns = list(predict(chat, episodes(self.eval_dialogues, Mode()), Mode(), batch_size=32, perplexity=False))
+        share = islice(episodes(self.eval_dialogues, Mode()), self.args.process_index, None, self.args.world_size)
+        turns = gather_object(list(predict(chat, share, Mode(), batch_size=32, perplexity=False)))
         scores = score(turns, [ACCURACY, PSEUDO_LABEL_ACCURACY, F1, CORPUS_BLEU], intervals=False)
         if self.args.metric_for_best_model == "corpus_bleu4" and "corpus_bleu4" not in scores:
             raise ValueError("No validation turn has a pool and a reply for BLEU: pass --metric_for_best_model loss.")
-        output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
-        return output
+        return scores

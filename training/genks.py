@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Features, List, Value
-from peft import PeftModel
-from torch import Tensor
-from transformers import AutoConfig, EvalPrediction, PreTrainedConfig
+from datasets import Dataset, Features, List, Value
+from torch import Tensor, nn
+from transformers import AutoConfig, PreTrainedConfig
 
 from .. import resolve
 from ..configuration_kgd import GenKSConfig
@@ -20,7 +19,7 @@ from ..ranking_kgd import PassageRanker
 from .arguments import BackboneArguments, option, parse
 from .lora import Adapter, TrainableIdentifiers, adapter_to_continue, with_lora
 from .run import Run, dropout_settings
-from .saving import SavingTrainer
+from .trainer import Batch, Measured, TurnTrainer
 
 _DEFAULTS = {"learning_rate": None, "train_sampling_strategy": "group_by_length", "metric_for_best_model": "loss"}
 _DEMONSTRATION = {
@@ -37,6 +36,7 @@ _DEMONSTRATION = {
 _FEATURES = Features(
     {**dict.fromkeys(["input_ids", "sentence_ids", "labels"], List(Value("int32"))), "length": Value("int32")}
 )
+_RARE = 0.02
 _MODEL_SETTINGS = ("pointer", "focus", "balance_losses")
 _PROCESSOR_SETTINGS = (
     "task",
@@ -79,10 +79,8 @@ def train_genks(argv: Sequence[str] | None = None) -> Path:
     run = Run("run_genks.py", arguments, training, settings)
     model, processor, adapter = _load(arguments, settings)
     train, validation = run.examples(processor.training_examples, _FEATURES, Run.NO_TARGET)
-
-    def selection_accuracy(results: EvalPrediction) -> dict[str, float]:
-        right = results.predictions + processor.identifier_ids.start == results.label_ids[:, 0]
-        return {"accuracy_in_gold_passage": 100 * float(right.mean())}
+    if _opens_like_declining(train, model.config):
+        model.config.declining_token_ids = None
 
     def save(trained: GenKSModel, output: Path) -> None:
         if identifiers:
@@ -95,25 +93,42 @@ def train_genks(argv: Sequence[str] | None = None) -> Path:
     trainer = _GenKSTrainer(
         trainable,
         training,
-        data_collator=processor.collate,
-        train_dataset=train,
-        eval_dataset=validation,
+        processor.collate,
+        train,
+        validation,
         processing_class=processor,
-        compute_metrics=selection_accuracy,
         adapter_base=adapter.base if adapter else arguments.model_name_or_path,
     )
     return run.train(trainer, save)
 
 
-class _GenKSTrainer(SavingTrainer):
-    def prediction_step(
-        self, model: GenKSModel | PeftModel, inputs: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Keeps each turn's selection, where `Trainer` would keep logits over the whole vocabulary."""
-        inputs = self._prepare_inputs(inputs)
-        with torch.no_grad():
-            output = model(**inputs)
-        return output.loss, output.selection_logits.argmax(-1), inputs["labels"][:, :1]
+def _opens_like_declining(examples: Dataset, config: GenKSConfig) -> bool:
+    """Where replies that cite say "I think", a reply that opens with "I" must no longer be replaced by a quote."""
+    if not config.declining_token_ids:
+        return False
+    openings = [labels[1] for labels in examples["labels"] if labels[0] > config.first_identifier_id and labels[1:]]
+    return sum(token in config.declining_token_ids for token in openings) > _RARE * len(openings)
+
+
+class _GenKSTrainer(TurnTrainer):
+    @property
+    def loss_parts(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("selection loss", "reply loss") if self.model.config.balance_losses else ("loss",)
+
+    def _in_parts(self, selection_and_reply: Tensor) -> Tensor:
+        return selection_and_reply if self.model.config.balance_losses else selection_and_reply.sum(1, keepdim=True)
+
+    def count(self, labels: Tensor) -> Tensor:
+        counted = labels != -100
+        return self._in_parts(torch.stack([counted[:, 0], counted[:, 1:].sum(1)], dim=1))
+
+    def measure(self, model: nn.Module, inputs: Batch) -> Measured:
+        labels = inputs["labels"]
+        if self.is_fsdp_enabled and labels.shape[1] == 1:  # Every process must gather the decoder's weights as often.
+            labels = nn.functional.pad(labels, (0, 1), value=-100)
+        output = model(**{**inputs, "labels": labels})
+        right = output.selection_logits.argmax(-1) + self.model.config.first_identifier_id == labels[:, 0]
+        return Measured(self._in_parts(output.turn_losses), {"accuracy_in_gold_passage": right})
 
 
 def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor, Adapter | None]:

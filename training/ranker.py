@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from datasets import Features, List, Value
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, EvalPrediction
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from .. import resolve
 from ..adapter_kgd import merge_adapter, read_adapter
@@ -22,7 +22,7 @@ from ..turns_kgd import Turn, cut_passages, passage_text
 from .arguments import BackboneArguments, option, parse
 from .lora import Adapter, adapter_to_continue, with_lora
 from .run import Run, dropout_settings
-from .saving import SavingTrainer
+from .trainer import Batch, Measured, TurnTrainer
 
 _DEFAULTS = {
     "learning_rate": None,
@@ -67,15 +67,14 @@ def train_ranker(argv: Sequence[str] | None = None) -> Path:
     trainer = _RankerTrainer(
         with_lora(ranker.model, arguments.lora_rank, adapter, task_type="SEQ_CLS", modules_to_save=new_layers),
         training,
-        data_collator=partial(_collate, ranker),
-        train_dataset=train,
-        eval_dataset=validation,
+        partial(_collate, ranker),
+        train,
+        validation,
         processing_class=ranker.tokenizer,
-        compute_metrics=_recall,
-        calibrate=calibrate,
         adapter_base=adapter.base if adapter else arguments.model_name_or_path,
     )
-    trainer.train_dataset = train.with_transform(
+    trainer.calibrate = calibrate
+    trainer.train_dataset = trainer.train_dataset.with_transform(
         lambda batch: _draw_passages(batch, arguments.negatives, (training.seed, int(trainer.state.epoch or 0)))
     )
     return run.train(trainer, lambda trained, output: PassageRanker(trained, ranker.tokenizer).save_pretrained(output))
@@ -134,15 +133,10 @@ def _collate(ranker: PassageRanker, examples: Sequence[Mapping[str, Any]]) -> di
     return {"labels": pad([example["labels"] for example in examples], -100), **ranker.encode(queries, passages)}
 
 
-class _RankerTrainer(SavingTrainer):
-    def __init__(self, *args: Any, calibrate: bool, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.calibrate = calibrate
-        self.model_accepts_loss_kwargs = False
+class _RankerTrainer(TurnTrainer):
+    calibrate: bool
 
-    def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **kwargs: Any
-    ) -> Any:
+    def measure(self, model: nn.Module, inputs: Batch) -> Measured:
         labels = inputs["labels"]
         logits = model(**{name: value for name, value in inputs.items() if name != "labels"}).logits.float()
         scores = logits.new_full(labels.shape, -torch.inf).masked_scatter(labels != -100, logits)
@@ -150,15 +144,11 @@ class _RankerTrainer(SavingTrainer):
             # One more passage, which always scores 0 and is the gold when no other is.
             scores = nn.functional.pad(scores, (0, 1))
             labels = torch.cat([labels, (labels != 1).all(-1, keepdim=True).long()], dim=-1)
-        loss = (scores.logsumexp(-1) - scores.masked_fill(labels != 1, -torch.inf).logsumexp(-1)).mean()
-        return (loss, {"gold_rank": _gold_rank(scores, labels)}) if return_outputs else loss
+        losses = scores.logsumexp(-1) - scores.masked_fill(labels != 1, -torch.inf).logsumexp(-1)
+        return Measured(losses[:, None], {f"recall@{k}": _gold_rank(scores, labels) < k for k in (1, 2, 5)})
 
 
 def _gold_rank(scores: Tensor, labels: Tensor) -> Tensor:
     """How many other passages score at least as high as the best gold one."""
     best = scores.masked_fill(labels != 1, -torch.inf).amax(-1, keepdim=True)
     return ((scores >= best) & (labels == 0)).sum(-1)
-
-
-def _recall(results: EvalPrediction) -> dict[str, float]:
-    return {f"recall@{k}": 100 * float((results.predictions < k).mean()) for k in (1, 2, 5)}

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from datasets import Dataset, Features
 from peft import PeftModel
+from pyarrow import compute
 from transformers import PreTrainedModel, TrainingArguments, set_seed
 
 from ..corpora.loading import Splits
@@ -20,19 +21,29 @@ from ..dialogue_kgd import validate_dialogue
 from ..publishing.upload import check_access, publish
 from ..turns_kgd import Turn, all_turns
 from .arguments import SAMPLE, RunArguments
-from .saving import SavingTrainer, describe_run
+from .saving import describe_run
+from .trainer import TurnTrainer
 
 _SETTINGS_FILE = "training_settings.json"
 _LAST_FILE = "trainer_state.json"
 """Written last, both in a checkpoint and in the output folder."""
+_MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin")
 _VALIDATION_SHARE = 0.1
 _CHECKED_DIALOGUES = 200
 
 Encoder = Callable[[Sequence[Turn]], list[dict[str, Any]]]
 
 
+def _read_json(path: Path) -> Any:
+    """`None` for a file that is absent, or that a killed run left half written."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
 def is_finished(output: Path) -> bool:
-    return (output / _LAST_FILE).is_file()
+    return _read_json(output / _LAST_FILE) is not None
 
 
 class Run:
@@ -104,17 +115,16 @@ class Run:
         return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
     def _is_ours(self) -> bool:
-        record = self.output / _SETTINGS_FILE
-        return record.is_file() and json.loads(record.read_text(encoding="utf-8")) == self._settings
+        return _read_json(self.output / _SETTINGS_FILE) == self._settings
 
     def _interrupted(self) -> Path | None:
         """The last whole checkpoint, if the folder holds this same run, unfinished."""
-        whole = [path for path in self._checkpoints() if (path / _LAST_FILE).is_file()]
+        whole = list(filter(is_finished, self._checkpoints()))
         return whole[-1] if whole and self._is_ours() and not is_finished(self.output) else None
 
     def _require_unused_output(self) -> None:
         advice = "Choose another --output_dir, or pass --overwrite_output_dir"
-        if (self.output / "config.json").exists():
+        if any(any(self.output.glob(pattern)) for pattern in _MODEL_FILES):
             raise FileExistsError(f"{self.output} already holds a model. {advice}.")
         if self._checkpoints() and not self._is_ours():
             raise FileExistsError(f"{self.output} holds a run with other flags. {advice} or --resume_from_checkpoint.")
@@ -133,19 +143,19 @@ class Run:
                     features=features,
                     batched=True,
                     batch_size=256,
+                    num_proc=self._arguments.preprocessing_num_workers,
                     remove_columns=dialogues.column_names,
                     desc=f"Encoding {name} turns",
                 )
             used = sum(examples["turns"]) if "turns" in examples.column_names else len(examples)
-            replies = [sum(message["role"] == "assistant" for message in row["messages"]) for row in dialogues]
-            total = sum(map(bool, replies) if self._last_turn_only else replies)
+            total = _count_replies(dialogues, self._last_turn_only)
             if not used:
                 raise ValueError(f"None of the {total} {name} turns can be used: {skipped}.")
             self.say(f"{used} {name} turns" + (f"; {total - used} skipped: {skipped}." if used < total else "."))
             encoded.append(examples)
         return encoded
 
-    def train(self, trainer: SavingTrainer, save: Callable[[PreTrainedModel, Path], None]) -> Path:
+    def train(self, trainer: TurnTrainer, save: Callable[[PreTrainedModel, Path], None]) -> Path:
         """Trains, and has `save` write the best model, with any adapters merged, into the output folder."""
         with self.training.main_process_first():
             if self.training.should_save:
@@ -162,12 +172,17 @@ class Run:
 
         trainer.before_saving = lambda: record(trainer.state.global_step)
         trainer.train(resume_from_checkpoint=str(self._resume_from) if self._resume_from else None)
-        if self.training.should_save:
-            model = trainer.model.merge_and_unload() if isinstance(trainer.model, PeftModel) else trainer.model
-            best = self.training.load_best_model_at_end and trainer.state.best_global_step
-            record(best or trainer.state.global_step)
-            save(model.eval(), self.output)
-            trainer.save_state()
+        best = self.training.load_best_model_at_end and trainer.state.best_global_step
+        trainer.before_saving = lambda: record(best or trainer.state.global_step)
+        trainer.require_finite_weights()
+        if trainer.is_fsdp_enabled:  # No process holds the whole model, so adapters stay unmerged.
+            trainer.save_model()
+        elif self.training.should_save:
+            model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+            trainer.before_saving()
+            save((model.merge_and_unload() if isinstance(model, PeftModel) else model).eval(), self.output)
+        trainer.save_state()
+        trainer.accelerator.wait_for_everyone()
         self.say(f"Saved to {self.output}.")
         if self._repository and self.training.should_save:
             self._publish(self._repository)
@@ -189,13 +204,23 @@ class Run:
 
     def _claim_output(self) -> None:
         (self.output / _LAST_FILE).unlink(missing_ok=True)
-        if not self._resume_from:
-            for checkpoint in self._checkpoints():
+        for checkpoint in self._checkpoints():
+            if not (self._resume_from and is_finished(checkpoint)):
                 shutil.rmtree(checkpoint)
         self.output.mkdir(parents=True, exist_ok=True)
-        (self.output / _SETTINGS_FILE).write_text(
-            json.dumps(self._settings, indent=2, sort_keys=True) + "\n", encoding="utf-8"
-        )
+        if not self._is_ours():
+            settings = json.dumps(self._settings, indent=2, sort_keys=True)
+            (self.output / _SETTINGS_FILE).write_text(settings + "\n", encoding="utf-8")
+
+
+def _count_replies(dialogues: Dataset, last_only: bool) -> int:
+    """In Arrow, since reading the rows would decode every document."""
+    count = 0
+    for table in dialogues.select_columns("messages").with_format("arrow").iter(1024):
+        messages = table["messages"].combine_chunks()
+        owners = messages.value_parent_indices().filter(compute.equal(messages.flatten().field("role"), "assistant"))
+        count += len(owners.unique() if last_only else owners)
+    return count
 
 
 def _encode_dialogues(

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, Trainer, TrainingArguments
 
 from ..adapter_kgd import ADAPTER_FILE
-from ..checkpoint_kgd import CompleteCheckpointMixin
+from ..checkpoint_kgd import CompleteCheckpointMixin, own_class
 from ..modeling_genks import GenKSModel
 
 _LIBRARIES = ("kgd-transformers", "transformers", "torch", "accelerate", "peft", "datasets")
@@ -43,6 +43,8 @@ class SavingTrainer(Trainer):
         self.before_saving: Callable[[], None] = lambda: None
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
+        if not self.args.should_save:
+            return
         folder = Path(output_dir or self.args.output_dir)
         self.before_saving()
         self.processing_class.save_pretrained(folder)
@@ -50,6 +52,11 @@ class SavingTrainer(Trainer):
             _save_adapter(self.model, str(self.adapter_base), folder, state_dict)
         else:
             self.model.save_pretrained(folder, state_dict=state_dict)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """The file that marks a checkpoint as whole comes next, so every process must have written its part."""
+        super()._save_rng_state(output_dir)
+        self.accelerator.wait_for_everyone()
 
 
 def _save_adapter(adapted: PeftModel, base: str, folder: Path, state_dict: dict[str, Tensor] | None) -> None:
@@ -63,7 +70,7 @@ def _save_adapter(adapted: PeftModel, base: str, folder: Path, state_dict: dict[
     if isinstance(model, CompleteCheckpointMixin):
         model.save_code(folder)
     where = os.fspath(Path(base).resolve()) if Path(base).exists() else base
-    config = {**model.config.to_diff_dict(), "adapter_base": where, "architectures": [type(model).__name__]}
+    config = {**model.config.to_diff_dict(), "adapter_base": where, "architectures": [own_class(model).__name__]}
     type(model.config).from_dict(config).save_pretrained(folder)
 
 
@@ -77,7 +84,7 @@ def describe_run(arguments: Mapping[str, Any], training: TrainingArguments, data
     own = {
         name: value for name, value in arguments.items() if isinstance(value, int | float | list) or name in _CHOICES
     }
-    own.pop("overwrite_output_dir")
+    own = {name: own[name] for name in own if name not in ("overwrite_output_dir", "preprocessing_num_workers")}
     batch = training.per_device_train_batch_size * training.gradient_accumulation_steps * training.world_size
     shared = {name: value for name, value in training.to_dict().items() if name in _TRAINER_SETTINGS}
     return {

@@ -1,0 +1,194 @@
+"""Training gives one result, however it is split, speeded up or interrupted."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+from accelerate.commands.config.config_args import load_config_from_file
+from conftest import ROOT
+from safetensors.torch import load_file
+from strategies import with_reply
+from transformers import AutoModel, TrainerState
+
+import kgd
+
+MODELS = {
+    "genks": ("genks", ""),
+    "genks-lora": ("genks", "--lora_rank 2 --no_balance_losses --gradient_checkpointing"),
+    "ranker": ("ranker", "--calibrate"),
+    "diffks": ("diffks", "--metric_for_best_model loss --gradient_checkpointing"),
+}
+STEADY = "--use_cpu --dropout 0 --optim sgd --learning_rate 0.05 --logging_steps 1 --num_train_epochs 2"
+RUN_EACH = """
+import json, sys
+from kgd_cli import main
+for argv in json.loads(sys.argv[1]):
+    assert main(["train", *argv]) == 0
+"""
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def logged(folder):
+    history = json.loads((folder / "trainer_state.json").read_text())["log_history"]
+    steady = [name for entry in history for name in entry if not name.endswith(("runtime", "second", "flos"))]
+    return {name: [entry[name] for entry in history if name in entry] for name in steady}
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    """Odd numbers of turns. Many are first turns that use no knowledge or have no reply, so whole batches are."""
+    sample = [json.loads(line) for line in (ROOT / "training" / "sample.jsonl").read_text().splitlines()]
+    openings = [{**dialogue, "messages": dialogue["messages"][:1]} for dialogue in sample]
+    silent = [with_reply(opening, None, []) for opening in openings]
+    folder = tmp_path_factory.mktemp("uneven")
+    for name, rows in [("train", sample[:2] + silent[:8]), ("validation", sample[2:4] + silent[8:])]:
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def two_processes(tmp_path_factory, tiny_flags, uneven):
+    folder = tmp_path_factory.mktemp("two")
+    flags = f"{STEADY} --ddp_backend gloo --per_device_train_batch_size 1 --gradient_accumulation_steps 2"
+    runs = [
+        [script, *tiny_flags[script], *f"{flags} {more} --dataset_name {uneven} --output_dir {name}".split()]
+        for name, (script, more) in MODELS.items()
+    ]
+    (folder / "run.py").write_text(RUN_EACH)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
+    launch += ["--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1", "run.py", json.dumps(runs)]
+    done = subprocess.run(launch, cwd=folder, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_two_accumulating_processes_train_and_validate_as_one_does(train, two_processes, uneven, name):
+    script, more = MODELS[name]
+    more = more.removesuffix("--gradient_checkpointing")
+    one = train(script, f"{STEADY} {more} --per_device_train_batch_size 4 --per_device_eval_batch_size 3", data=uneven)
+    ours, theirs = logged(one), logged(two_processes / name)
+    messages = [json.loads(line)["messages"] for line in (uneven / "validation.jsonl").read_text().splitlines()]
+    replies = sum(message["role"] == "assistant" for dialogue in messages for message in dialogue)
+    assert replies % 2
+    assert theirs["eval_turns"] == [replies] * 2
+    for metric in ours.keys() - {"epoch"}:
+        assert theirs[metric] == pytest.approx(ours[metric], rel=1e-3), metric
+    torch.testing.assert_close(weights(two_processes / name), weights(one), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker", "diffks"])
+def test_bf16_with_a_fused_optimiser_follows_fp32(train, script):
+    flags = "--use_cpu --dropout 0 --max_steps 3 --logging_steps 1 --optim adamw_torch_fused"
+    plain, half = train(script, flags, output="plain"), train(script, flags, "--bf16")
+    assert logged(half)["loss"] != logged(plain)["loss"]
+    assert logged(half)["loss"] == pytest.approx(logged(plain)["loss"], rel=0.05)
+    assert {tensor.dtype for tensor in weights(half).values()} == {torch.float32}
+
+
+def test_fp16_gives_a_near_loss_and_finite_gradients(chat, sample):
+    inputs = chat.processor(sample[:3], training=True)
+    with torch.autocast("cpu", torch.float16):
+        loss = chat.model(**inputs).loss
+    gradients = torch.autograd.grad(loss, list(chat.model.parameters()), allow_unused=True)
+    assert loss.item() == pytest.approx(chat.model(**inputs).loss.item(), rel=0.02)
+    assert all(gradient.isfinite().all() for gradient in gradients if gradient is not None)
+
+
+def test_sdpa_is_the_default_and_agrees_with_eager_attention(genks_folder, sample):
+    chat, eager = kgd.load(genks_folder), AutoModel.from_pretrained(genks_folder, attn_implementation="eager")
+    inputs = chat.processor(sample[:3], training=True)
+    assert chat.model.config._attn_implementation == "sdpa"
+    torch.testing.assert_close(chat.model(**inputs).loss, eager(**inputs).loss, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker", "diffks"])
+@pytest.mark.parametrize("moment", [3, 4, 5], ids=["in a later epoch", "in the last checkpoint", "in the result"])
+def test_a_run_that_dies_while_saving_resumes_to_the_same_weights(train, uneven, monkeypatch, capsys, script, moment):
+    flags = "--max_steps 12 --save_steps 3 --per_device_train_batch_size 3 --metric_for_best_model loss"
+    flags += " --gradient_accumulation_steps 2 --learning_rate 1e-3" + " --calibrate" * (script == "ranker")
+    whole = train(script, flags, data=uneven, output="whole")
+    saves = iter(range(1, 99))
+    save = TrainerState.save_to_json
+
+    def die_half_way(state, path):
+        save(state, path)
+        if next(saves) == moment:
+            os.truncate(path, 50)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(TrainerState, "save_to_json", die_half_way)
+    with pytest.raises(KeyboardInterrupt):
+        train(script, flags, data=uneven)
+    resumed = train(script, flags, data=uneven)
+    assert f"Resuming from {resumed / f'checkpoint-{3 * (moment - 1)}'}" in capsys.readouterr().err
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+    assert logged(resumed)["eval_loss"] == logged(whole)["eval_loss"]
+
+
+def test_a_killed_process_resumes_to_the_same_weights(train, tiny_flags, uneven, tmp_path, capsys):
+    flags = "--lora_rank 2 --max_steps 40 --save_steps 7 --eval_strategy no --per_device_train_batch_size 3"
+    argv = [*tiny_flags["genks"], *flags.split(), "--dataset_name", uneven, "--output_dir", tmp_path / "out"]
+    with subprocess.Popen([sys.executable, "-um", "kgd_cli", "train", "genks", *argv], stdout=subprocess.PIPE) as run:
+        next(line for line in run.stdout if b"'loss'" in line)
+        run.send_signal(signal.SIGKILL)
+    resumed = train("genks", flags, data=uneven)
+    assert "Resuming from" in capsys.readouterr().err
+    whole = train("genks", flags, data=uneven, output="whole")
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker", "diffks"])
+@pytest.mark.parametrize("saving", ["--max_steps 9 --save_steps 1", "--max_steps 1 --save_strategy no"])
+def test_a_diverging_run_stops_with_its_cause_and_saves_nothing_broken(train, tmp_path, script, saving):
+    with pytest.raises(FloatingPointError, match=r"is no longer finite. Lower --learning_rate \(inf\)"):
+        train(script, f"{saving} --eval_strategy no --learning_rate inf")
+    assert not list(tmp_path.glob("out/**/*.safetensors"))
+
+
+def test_a_nan_loss_names_its_part_and_a_broken_start(command, genks_folder, tmp_path):
+    chat = kgd.load(genks_folder)
+    chat.model.pointer.weight.data[0, 0] = torch.nan
+    chat.save_pretrained(tmp_path / "broken")
+    flags = ["--model_name_or_path", tmp_path / "broken", "--output_dir", tmp_path / "out"]
+    error = command("train", "genks", *flags, fails=True)
+    assert "The selection loss is not a number at step 1: the starting model's" in error
+    assert "pointer" in error
+
+
+def test_weights_without_a_config_are_not_overwritten(train, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "model.safetensors").write_text("mine")
+    with pytest.raises(FileExistsError, match="already holds a model"):
+        train("diffks", "--max_steps 1")
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker", "diffks"])
+def test_encoded_turns_are_cached_until_a_setting_changes(train, write_jsonl, sample, capsys, script):
+    data = write_jsonl([{**dialogue, "id": f"cached {script} {dialogue['id']}"} for dialogue in sample])
+    setting = "--max_context_tokens 3" if script == "diffks" else "--max_passage_sentences 2"
+    encoded = []
+    for number, more in enumerate(["", "--learning_rate 0.1", setting]):
+        train(script, f"--max_steps 1 {more}", data=data, output=str(number))
+        encoded.append("Encoding training turns" in capsys.readouterr().err)
+    assert encoded == [True, False, True]
+
+
+@pytest.mark.parametrize(("name", "kind"), [("gpu", "NO"), ("multi-gpu", "MULTI_GPU"), ("fsdp", "FSDP")])
+def test_accelerate_reads_the_configs(name, kind):
+    assert load_config_from_file(str(ROOT / "examples" / "accelerate" / f"{name}.yaml")).distributed_type == kind
+
+
+def test_the_gpu_check_rehearses_on_a_cpu():
+    check = [sys.executable, ROOT / "benchmarks" / "gpu_check.py", "--device", "cpu", "--tiny", "--repeats", "1"]
+    done = subprocess.run(check, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "DiffKS: ok" in done.stdout
+    assert "GenKS: ok" in done.stdout
