@@ -6,17 +6,13 @@ The load is the first 37 wizard turns of the folder's `train.json` and `test_ran
 """
 
 import argparse
-import resource
-import statistics
-import sys
-import time
-from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
+from measuring import median_seconds, peak_gigabytes
 
 import kgd
 from kgd import overlap_kgd, processing_kgd, words_kgd
@@ -28,22 +24,12 @@ STEP_GFLOP = 210
 """The arithmetic of one training step on this load. At the machine's matrix rate it gives the floor."""
 
 
-def median_seconds(work: Callable[[], Any], repeats: int) -> float:
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def matrix_gflops(size: int = 2048) -> float:
     left, right, product = torch.randn(3, size, size)
     return 2 * size**3 / median_seconds(lambda: torch.mm(left, right, out=product), 15) / 1e9
 
 
-def load_turns(folder: Path) -> list[dict[str, Any]]:
+def load_turns(folder: Path, count: int = TURNS) -> list[dict[str, Any]]:
     """Each turn as a dialogue that it closes."""
     splits = wow.convert(folder, keep_dropped_turns=True).splits
     turns = (
@@ -53,7 +39,7 @@ def load_turns(folder: Path) -> list[dict[str, Any]]:
         for index, message in enumerate(dialogue["messages"])
         if message["role"] == "assistant"
     )
-    return list(islice(turns, TURNS))
+    return list(islice(turns, count))
 
 
 def main() -> None:
@@ -109,8 +95,7 @@ def main() -> None:
     print(f"matrix rate {rate:.0f} GFLOP/s, so the floor is {STEP_GFLOP / rate:.2f} s")
     for name, taken in seconds.items():
         print(f"{name}: {taken:.2f} s, {taken * rate / STEP_GFLOP:.2f} times the floor")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"peak memory of the process: {peak / 1e9:.2f} GB")
+    print(f"peak memory of the process: {peak_gigabytes():.2f} GB")
 
 
 if __name__ == "__main__":
