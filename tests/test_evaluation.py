@@ -284,3 +284,12 @@ def test_perplexity_can_be_left_out(chat):
     full, quick = (evaluate(chat, SAMPLE, limit=3, perplexity=wanted) for wanted in (True, False))
     assert full.keys() - quick.keys() == {"perplexity"}
     assert full["f1"] == quick["f1"]
+
+
+def test_a_stock_reply_scores_by_its_words_alone_and_cites_nothing(command, write_jsonl):
+    messages = [{"role": "user", "content": "Any good?"}, {"role": "assistant", "content": "It is a good film."}]
+    data = write_jsonl([{"documents": [{"text": "It is a film. Jaws is long."}], "messages": messages}])
+    report = command("evaluate", "first", data, "--baselines", "stock:Good film, friend", "--json")
+    stock = report["baselines"]["stock:Good film, friend"]
+    assert stock["f1"] == pytest.approx(100 * 2 * 2 / (3 + 4))
+    assert stock["answerable_cites_nothing"] == 100

@@ -1,7 +1,7 @@
 """Trains DiffKS."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -11,12 +11,10 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset, Features, List, Value
 from torch import nn
-from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 
 from ..configuration_kgd import DiffKSConfig
 from ..corpora.glove import read_glove
-from ..dialogue_kgd import validate_dialogue
 from ..evaluation.predictions import Mode, episodes, predict
 from ..evaluation.scoring import ACCURACY, CORPUS_BLEU, F1, PSEUDO_LABEL_ACCURACY, score
 from ..modeling_diffks import DiffKSModel
@@ -25,6 +23,7 @@ from ..processing_kgd import DiffKSProcessor
 from ..turns_kgd import all_turns
 from ..words_kgd import SPECIAL_TOKENS, split_words, word_tokenizer
 from .arguments import RunArguments, option, parse
+from .encoding import cache_key, dialogues_in
 from .run import Run
 from .trainer import Batch, Measured, TurnTrainer
 
@@ -43,6 +42,7 @@ _FEATURES = Features(
         **dict.fromkeys(["turns", "length"], Value("int32")),
     }
 )
+_COUNTS = Features({"words": List(Value("string")), "counts": List(Value("int32")), "sentences": List(Value("string"))})
 _DIALOGUE_WORD_WEIGHT = 10
 _AVERAGING_BIAS = 3.5
 _MODEL_SETTINGS = (
@@ -102,16 +102,32 @@ def build_tokenizer(dialogues: Dataset, vocab_size: int) -> PreTrainedTokenizerB
     """The commonest words. Those of the messages count tenfold, and each distinct sentence of the pools once."""
     if vocab_size <= len(SPECIAL_TOKENS):
         raise ValueError(f"vocab_size must be above {len(SPECIAL_TOKENS)}, not {vocab_size}.")
+    counted = dialogues.map(
+        _count_words,
+        batched=True,
+        batch_size=256,
+        remove_columns=dialogues.column_names,
+        features=_COUNTS,
+        new_fingerprint=cache_key(dialogues, _count_words),
+        desc="Counting words",
+    )
     splitter = word_tokenizer([])
     counts: Counter[str] = Counter()
     sentences: set[str] = set()
-    for dialogue in map(validate_dialogue, tqdm(dialogues, desc="Counting words")):
-        sentences.update(sentence.text for turn in all_turns(dialogue) for sentence in turn.pool)
-        for message in dialogue["messages"]:
-            for word in split_words(splitter, message["content"] or ""):
-                counts[word.key] += _DIALOGUE_WORD_WEIGHT
+    for part in counted:
+        counts.update({word: _DIALOGUE_WORD_WEIGHT * n for word, n in zip(part["words"], part["counts"], strict=True)})
+        sentences.update(part["sentences"])
     counts.update(word.key for sentence in sentences for word in split_words(splitter, sentence))
     return word_tokenizer(sorted(counts, key=lambda word: (-counts[word], word))[: vocab_size - len(SPECIAL_TOKENS)])
+
+
+def _count_words(batch: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+    """One row for the batch: its messages' words, and its pools' distinct sentences."""
+    dialogues, splitter = dialogues_in(batch), word_tokenizer([])
+    texts = (message["content"] or "" for dialogue in dialogues for message in dialogue["messages"])
+    counts = Counter(word.key for text in texts for word in split_words(splitter, text))
+    sentences = {sentence.text for dialogue in dialogues for turn in all_turns(dialogue) for sentence in turn.pool}
+    return {"words": [list(counts)], "counts": [list(counts.values())], "sentences": [sorted(sentences)]}
 
 
 def _new_model(

@@ -4,14 +4,13 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset, Features
 from peft import PeftModel
-from pyarrow import compute
 from transformers import PreTrainedModel, TrainingArguments, set_seed
 
 from ..corpora.loading import Splits
@@ -19,8 +18,8 @@ from ..corpora.preparing import corpus_name
 from ..corpora.statistics import count
 from ..dialogue_kgd import validate_dialogue
 from ..publishing.upload import check_access, publish
-from ..turns_kgd import Turn, all_turns
 from .arguments import SAMPLE, RunArguments
+from .encoding import Encoder, count_replies, encode_turns
 from .saving import describe_run
 from .trainer import TurnTrainer
 
@@ -30,8 +29,6 @@ _LAST_FILE = "trainer_state.json"
 _MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin")
 _VALIDATION_SHARE = 0.1
 _CHECKED_DIALOGUES = 200
-
-Encoder = Callable[[Sequence[Turn]], list[dict[str, Any]]]
 
 
 def _read_json(path: Path) -> Any:
@@ -132,23 +129,15 @@ class Run:
     def examples(self, encode: Encoder, features: Features, skipped: str) -> list[Any]:
         """The training and validation examples. `encode` takes one dialogue's turns; `skipped` says why some go."""
         encoded: list[Dataset | None] = []
+        workers = self._arguments.preprocessing_num_workers
         for name, dialogues in [("training", self.train_dialogues), ("validation", self.eval_dialogues)]:
             if dialogues is None:
                 encoded.append(None)
                 continue
             with self.training.main_process_first():
-                examples = dialogues.map(
-                    _encode_dialogues,
-                    fn_kwargs={"encode": encode, "columns": list(features), "last_only": self._last_turn_only},
-                    features=features,
-                    batched=True,
-                    batch_size=256,
-                    num_proc=self._arguments.preprocessing_num_workers,
-                    remove_columns=dialogues.column_names,
-                    desc=f"Encoding {name} turns",
-                )
+                examples = encode_turns(dialogues, encode, features, self._last_turn_only, workers, name)
             used = sum(examples["turns"]) if "turns" in examples.column_names else len(examples)
-            total = _count_replies(dialogues, self._last_turn_only)
+            total = count_replies(dialogues, self._last_turn_only)
             if not used:
                 raise ValueError(f"None of the {total} {name} turns can be used: {skipped}.")
             self.say(f"{used} {name} turns" + (f"; {total - used} skipped: {skipped}." if used < total else "."))
@@ -211,25 +200,6 @@ class Run:
         if not self._is_ours():
             settings = json.dumps(self._settings, indent=2, sort_keys=True)
             (self.output / _SETTINGS_FILE).write_text(settings + "\n", encoding="utf-8")
-
-
-def _count_replies(dialogues: Dataset, last_only: bool) -> int:
-    """In Arrow, since reading the rows would decode every document."""
-    count = 0
-    for table in dialogues.select_columns("messages").with_format("arrow").iter(1024):
-        messages = table["messages"].combine_chunks()
-        owners = messages.value_parent_indices().filter(compute.equal(messages.flatten().field("role"), "assistant"))
-        count += len(owners.unique() if last_only else owners)
-    return count
-
-
-def _encode_dialogues(
-    batch: Mapping[str, list[Any]], encode: Encoder, columns: list[str], last_only: bool
-) -> dict[str, list[Any]]:
-    rows = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
-    dialogues = [list(all_turns(validate_dialogue(row))) for row in rows]
-    examples = [example for turns in dialogues for example in encode(turns[-1:] if last_only else turns)]
-    return {name: [example[name] for example in examples] for name in columns}
 
 
 def dropout_settings(config: Any, rate: float | None) -> dict[str, float]:

@@ -13,7 +13,7 @@ from kgd import resolve
 from kgd.adapter_kgd import ADAPTER_FILE
 
 DATA = ["doc2dial", "wow-valid-seen", "sample"]
-"""What `prepare.py` mixes, by the names that model cards know."""
+"""What `prepare.py` mixes, by the names that model cards know. Only the first run reads whole dialogues: doc2dial's."""
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -32,8 +32,8 @@ def export_adapter(checkpoint: Path, output: Path, **changes: Any) -> dict[str, 
     tensors = {name: tensor.half() for name, tensor in load_file(checkpoint / ADAPTER_FILE).items()}
     save_file(tensors, output / ADAPTER_FILE, metadata={"format": "pt"})
     config = read(checkpoint / "config.json") | changes
-    *earlier, last = config["training_history"]
-    config["training_history"] = [*({**run, "data": DATA[:1]} for run in earlier), {**last, "data": DATA}]
+    for run in config["training_history"]:
+        run["data"] = DATA if run["settings"].get("last_turn_only") else DATA[:1]
     write(output / "config.json", config)
     return config
 

@@ -1,0 +1,60 @@
+"""Dialogues to training examples, through the `datasets` cache."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset, Features
+from datasets.fingerprint import Hasher
+from pyarrow import compute
+
+from ..dialogue_kgd import Dialogue, validate_dialogue
+from ..turns_kgd import Turn, all_turns
+
+_PACKAGE = Path(__file__).parents[1]
+
+Encoder = Callable[[Sequence[Turn]], list[dict[str, Any]]]
+
+
+def cache_key(dialogues: Dataset, *settings: Any) -> str:
+    """`datasets` knows a package's functions by name alone, so it would keep what an older kgd had encoded."""
+    modules = sorted([*_PACKAGE.glob("*_kgd.py"), *_PACKAGE.glob("training/*.py")])
+    return Hasher.hash([dialogues._fingerprint, *settings, *(module.read_bytes() for module in modules)])
+
+
+def encode_turns(
+    dialogues: Dataset, encode: Encoder, features: Features, last_only: bool, workers: int | None, name: str
+) -> Dataset:
+    return dialogues.map(
+        _encode_dialogues,
+        fn_kwargs={"encode": encode, "columns": list(features), "last_only": last_only},
+        new_fingerprint=cache_key(dialogues, encode, features, last_only),
+        features=features,
+        batched=True,
+        batch_size=256,
+        num_proc=workers,
+        remove_columns=dialogues.column_names,
+        desc=f"Encoding {name} turns",
+    )
+
+
+def count_replies(dialogues: Dataset, last_only: bool) -> int:
+    """In Arrow, since reading the rows would decode every document."""
+    count = 0
+    for table in dialogues.select_columns("messages").with_format("arrow").iter(1024):
+        messages = table["messages"].combine_chunks()
+        owners = messages.value_parent_indices().filter(compute.equal(messages.flatten().field("role"), "assistant"))
+        count += len(owners.unique() if last_only else owners)
+    return count
+
+
+def dialogues_in(batch: Mapping[str, list[Any]]) -> list[Dialogue]:
+    return [validate_dialogue(dict(zip(batch, row, strict=True))) for row in zip(*batch.values(), strict=True)]
+
+
+def _encode_dialogues(
+    batch: Mapping[str, list[Any]], encode: Encoder, columns: list[str], last_only: bool
+) -> dict[str, list[Any]]:
+    dialogues = [list(all_turns(dialogue)) for dialogue in dialogues_in(batch)]
+    examples = [example for turns in dialogues for example in encode(turns[-1:] if last_only else turns)]
+    return {name: [example[name] for example in examples] for name in columns}
