@@ -59,7 +59,7 @@ class Layers:
         return self.model.lm_head(states) + self.model.final_logits_bias
 
 
-def _attend(attention: nn.Module, states: Tensor, keys_and_values: Sequence[Tensor] | Tensor, sees: Tensor) -> Tensor:
+def _attend(attention: Any, states: Tensor, keys_and_values: Sequence[Tensor] | Tensor, sees: Tensor) -> Tensor:
     parts = [attention.q_proj(states), *keys_and_values]
     query, key, value = (part.unflatten(-1, (attention.num_heads, -1)).transpose(0, 1)[None] for part in parts)
     mixed = functional.scaled_dot_product_attention(query, key, value, sees)
@@ -165,7 +165,10 @@ def _select(layers: Layers, turns: Sequence[Mapping[str, Tensor]]) -> tuple[Tens
     identifier_logits = functional.linear(states, model.lm_head.weight[rows], model.final_logits_bias[0, rows])
     selection_logits = [
         model._score_candidates(
-            *(tensor[None] for tensor in (logits, state, encoded, turn["sentence_ids"])),
+            logits[None],
+            state[None],
+            encoded[None],
+            turn["sentence_ids"][None],
             turn.get("candidate_mask"),
             turn.get("candidate_bias"),
         )

@@ -89,7 +89,7 @@ class _Graph:
         return outputs
 
     def add_and_norm(self, states: str, inner: str, part: _Attention | _FeedForward) -> str:
-        inputs = (*self.linear(inner, part.output), states, part.norm.weight, part.norm.bias)
+        inputs = (self.linear(inner, part.output)[0], states, part.norm.weight, part.norm.bias)
         return self.op("SkipLayerNormalization", *inputs, epsilon=part.norm.eps, domain=_RUNTIME)
 
     def attend(self, states: str, part: _Attention, *query_keys_values_mask: str) -> str:
@@ -127,11 +127,11 @@ class _Graph:
         return run
 
 
-def _bart_attention(attention: nn.Module, norm: nn.LayerNorm) -> _Attention:
+def _bart_attention(attention: Any, norm: nn.LayerNorm) -> _Attention:
     return _Attention(attention.q_proj, attention.k_proj, attention.v_proj, attention.out_proj, norm)
 
 
-def _bart_parts(layer: nn.Module) -> tuple[_Attention, _FeedForward]:
+def _bart_parts(layer: Any) -> tuple[_Attention, _FeedForward]:
     own = _bart_attention(layer.self_attn, layer.self_attn_layer_norm)
     return own, _FeedForward(layer.fc1, layer.fc2, layer.final_layer_norm)
 
@@ -187,13 +187,13 @@ class Int8Layers(Layers):
         return self._words(states)[0] + self.model.final_logits_bias
 
 
-def _bert_parts(layer: nn.Module) -> tuple[_Attention, _FeedForward]:
+def _bert_parts(layer: Any) -> tuple[_Attention, _FeedForward]:
     own, mixed = layer.attention.self, layer.attention.output
     attention = _Attention(own.query, own.key, own.value, mixed.dense, mixed.LayerNorm)
     return attention, _FeedForward(layer.intermediate.dense, layer.output.dense, layer.output.LayerNorm)
 
 
-def _distilbert_parts(layer: nn.Module) -> tuple[_Attention, _FeedForward]:
+def _distilbert_parts(layer: Any) -> tuple[_Attention, _FeedForward]:
     own = layer.attention
     attention = _Attention(own.q_lin, own.k_lin, own.v_lin, own.out_lin, layer.sa_layer_norm)
     return attention, _FeedForward(layer.ffn.lin1, layer.ffn.lin2, layer.output_layer_norm)

@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from measuring import timed
 from tabulate import tabulate
@@ -26,7 +27,8 @@ def main() -> None:
     settings = {**vars(parser.parse_args()), "perplexity": False, "answerable": True}
     size = settings.pop("batch_size")
     runs = [("plain generate", PLAIN, 1), ("default", {}, 1), ("default", {}, size), ("fast", {"fast": True}, size)]
-    rows, replies = [], []
+    rows: list[list[Any]] = []
+    replies = []
     evaluate("first", **settings)  # Reads the data into the cache.
     for name, options, batch_size in runs:
         chat = kgd.load(device="cpu", **options)

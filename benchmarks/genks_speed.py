@@ -73,13 +73,15 @@ def peer_engine(folder: Path, tokenizer: Any) -> Engine:
 
 
 def own_engines(chat: kgd.KnowledgeGroundedDialoguePipeline) -> dict[str, Engine]:
-    def inputs(turn: dict[str, Any]) -> dict[str, Any]:
+    def inputs(turn: dict[str, Any]) -> Any:
         return {name: value for name, value in turn.items() if name != "plain"}
 
     def through_pipeline(fast: bool) -> Engine:
-        return lambda turn, streamer: chat.forward(inputs(turn), streamer=streamer, fast=fast)[0]["sequences"][
-            0
-        ].tolist()
+        def run(turn: dict[str, Any], streamer: FirstToken) -> list[int]:
+            output, _ = chat.forward(inputs(turn), streamer=streamer, fast=fast)
+            return output["sequences"][0].tolist()
+
+        return run
 
     return {
         PLAIN: lambda turn, streamer: chat.model.generate(**inputs(turn), streamer=streamer)[0].tolist(),
@@ -116,7 +118,8 @@ def main() -> None:
     seconds: dict[str, list[float]] = defaultdict(list)
     first: dict[str, list[float]] = defaultdict(list)
     tokens: dict[str, list[list[int]]] = defaultdict(list)
-    turns, passages = [], []
+    turns: list[dict[str, Any]] = []
+    passages = []
     for dialogue in [dialogues[0], *dialogues]:  # The first is a warm-up.
         dialogue["messages"][-1]["content"] = None
         for name in ("fast", "default"):
@@ -129,8 +132,9 @@ def main() -> None:
             time.sleep(PAUSE)
             written, taken = timed(engine, turn, streamer := FirstToken())
             turn.setdefault("plain", written)
-            for record, value in [(seconds, taken), (first, streamer.seconds), (tokens, written)]:
-                record[name].append(value)
+            seconds[name].append(taken)
+            first[name].append(streamer.seconds)
+            tokens[name].append(written)
 
     mean = {name: statistics.mean(values[1:]) for name, values in seconds.items()}
     rows = []

@@ -125,7 +125,7 @@ def main() -> int:
         parser.error("there is no CUDA device. To rehearse: --device cpu --tiny")
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else device, "with torch", torch.__version__)
     torch.manual_seed(0)
-    torch.backends.fp32_precision = "ieee"
+    torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
     diffks, genks = new_models(arguments.tiny)
     first = genks.config.first_identifier_id
     passed = [check("DiffKS", diffks, diffks_batch(4), device), check("GenKS", genks, genks_batch(2, first), device)]

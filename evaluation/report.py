@@ -96,6 +96,7 @@ def evaluate(
 
     report = {
         **settings,
+        "fast": isinstance(system, Pipeline) and bool(system._forward_params.get("fast")),
         "corpus": corpus_name(data),
         "turns": sum(sizes),
         "dialogues": len(sizes),

@@ -41,6 +41,8 @@ def format_report(report: Mapping[str, Any]) -> str:
         f"{report['data']}, {report['split']} split: {size}{sample}\n"
         f"{report['history']} history, {report['knowledge']} knowledge; 95% intervals from resampling dialogues"
     )
+    if report["fast"]:
+        heading += "; selections and replies made in 8 bits"
     if "perplexity" in report:
         heading += f"; perplexity given the {report['knowledge']} sentence"
     if report["pseudo_labelled_turns"]:

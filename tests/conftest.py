@@ -44,6 +44,13 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 
 
+def within_rounding(replies):
+    """For a model read from another file: how its weights are aligned in memory can change a score's last digit."""
+    return [
+        {**reply, "knowledge": [pytest.approx(cited, abs=1e-5) for cited in reply["knowledge"]]} for reply in replies
+    ]
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = ROOT.parent / "shared" / "data"

@@ -111,6 +111,7 @@ def test_fast_ranks_and_scores_nearly_as_the_exact_model_does(copier, kind):
 def test_fast_in_the_commands(command, copier):
     exact, fast = (command("evaluate", copier, SAMPLE, "--limit", 9, "--json", *flag) for flag in ([], ["--fast"]))
     assert fast["model_digest"] != exact["model_digest"]
+    assert (fast["fast"], exact["fast"]) == (True, False)
     assert fast["f1"] == pytest.approx(exact["f1"], abs=10)
     assert "for GenKS" in command("evaluate", "bm25", SAMPLE, "--fast", fails=True)
 

@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from conftest import within_rounding
 from huggingface_hub import ModelCard, constants
 from stand_in_hub import TOKEN, Hub
 from test_corpora import wow_dialogue, write
@@ -76,8 +77,8 @@ def test_a_stranger_gets_the_same_replies_from_the_cards_snippet(
     results = json.loads(printed.splitlines()[-1])
     for name, folder in folders.items():
         chat = kgd.load(folder)
-        assert results[name] == chat(TEA)
-        assert results[f"{name}-private False"] == results[f"{name}-private True"] == chat(sample[:2])
+        assert [results[name]] == within_rounding([chat(TEA)])
+        assert results[f"{name}-private False"] == results[f"{name}-private True"] == within_rounding(chat(sample[:2]))
 
 
 def test_kgd_loads_by_repository_id_without_remote_code(hub, command, checkpoint, sample, new_process, tmp_path):

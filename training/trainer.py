@@ -126,7 +126,7 @@ class TurnTrainer(SavingTrainer):
             losses, right = self.measure(model, inputs)
             values = {"turns": real, "losses": losses.double(), "counts": self.count(inputs["labels"]), **right}
             sums.append({name: value[real].sum(0).cpu() for name, value in values.items()})
-            self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
+            self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         sums = gather_object(sums)
         total = {name: torch.stack([batch[name] for batch in sums]).sum(0) for name in sums[0]}
         turns, loss = int(total.pop("turns")), (total.pop("losses") / total.pop("counts").clamp(min=1)).sum()
