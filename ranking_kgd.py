@@ -134,11 +134,13 @@ class PassageRanker:
         """For each sentence shown, what the `vote`'s weights multiply. `known` holds passages' scores."""
         used = turn.used()
         unscored = [passage for passage in shown if passage[0] not in known]
-        singles = [[sentence] for passage in shown for sentence in passage]
-        fresh = iter(self(ranker_query(turn), [passage_text(passage) for passage in [*unscored, *singles]]))
+        weighs_sentences = self.vote is None or self.vote.sentence
+        singles = [[sentence] for passage in shown for sentence in passage if weighs_sentences]
+        texts = [passage_text(passage) for passage in [*unscored, *singles]]
+        fresh = iter(self(ranker_query(turn), texts) if texts else ())
         scores = {**known, **{passage[0]: next(fresh) for passage in unscored}}
         return [
-            Vote(scores[passage[0]], next(fresh), sentence_key(sentence.text) in used, 1)
+            Vote(scores[passage[0]], next(fresh, 0.0), sentence_key(sentence.text) in used, 1)
             for passage in shown
             for sentence in passage
         ]

@@ -284,7 +284,8 @@ def test_without_a_ranker_the_newest_message_counts_most(processor):
     assert "<k1> Bees sting." in text_of(processor, dialogue, ranker=None)
 
 
-def test_the_rankers_vote_adds_its_terms_to_the_logits(genks_folder):
+@pytest.mark.parametrize("weight", [3, 0])
+def test_the_rankers_vote_adds_its_terms_to_the_logits(genks_folder, weight):
     chat = kgd.load(genks_folder)
     sentences = ["Tea is green.", "Bees make honey."]
     dialogue = {
@@ -294,10 +295,10 @@ def test_the_rankers_vote_adds_its_terms_to_the_logits(genks_folder):
     dialogue["messages"].append({"role": "user", "content": "Bees?"})
     ranker = chat.model.ranker
     before = chat.model(**chat.processor(dialogue, ranker=ranker)).selection_logits[0, :3]
-    ranker.model.config.vote = [2, 3, -5, 7]
+    ranker.model.config.vote = [2, weight, -5, 7]
     after = chat.model(**chat.processor(dialogue, ranker=ranker)).selection_logits[0, :3]
     passage, first, second = ranker("Bees? | Green.", [f"Facts: {text}" for text in [" ".join(sentences), *sentences]])
-    expected = [0, 2 * passage + 3 * first - 5 + 7, 2 * passage + 3 * second + 7]
+    expected = [0, 2 * passage + weight * first - 5 + 7, 2 * passage + weight * second + 7]
     assert (after - before).tolist() == pytest.approx(expected, abs=1e-4)
 
 
