@@ -160,7 +160,7 @@ def _select(layers: Layers, turns: Sequence[Mapping[str, Tensor]]) -> tuple[Tens
     owners = torch.arange(len(turns)).repeat_interleave(torch.tensor([len(encoded) for encoded in encodings]))
     memory = _Cache(torch.cat(memories, dim=1), owners, torch.zeros_like(owners))
     starts = [(number, 0, model.config.decoder_start_token_id) for number in range(len(turns))]
-    states = _step(layers, starts, _empty_cache(memory), memory)
+    states = _step(Layers(model), starts, _empty_cache(memory), memory)  # Never in 8 bits: it decides the citation.
     rows = model.identifier_rows
     identifier_logits = functional.linear(states, model.lm_head.weight[rows], model.final_logits_bias[0, rows])
     selection_logits = [

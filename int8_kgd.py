@@ -4,6 +4,7 @@ The graphs are written straight from the loaded weights. That takes seconds, so 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +16,6 @@ from .modeling_genks import GenKSModel
 from .ranking_kgd import PassageRanker
 
 _ACTIVATIONS = {"gelu": "Gelu", "relu": "Relu"}
-_WEIGHT_LEVELS = 63
-"""x86 CPUs without VNNI add pairs of products in 16 bits, which full 8-bit weights would overflow."""
 _RUNTIME = "com.microsoft"
 
 Session = Callable[..., list[Tensor]]
@@ -48,11 +47,12 @@ def _import_runtime() -> tuple[Any, Any]:
 class _Graph:
     """An ONNX graph of post-norm transformer layers. A value is its name, and states are `(1, tokens, size)`."""
 
-    def __init__(self, heads: int, activation: str) -> None:
+    def __init__(self, heads: int, activation: str, levels: int | None = None) -> None:
         if activation not in _ACTIVATIONS:
             raise ValueError(f"The fast option runs {' and '.join(_ACTIVATIONS)} activations, not {activation}.")
         self.onnx, self.runtime = _import_runtime()
         self.heads, self.activation = heads, _ACTIVATIONS[activation]
+        self.levels = levels or _weight_levels()
         self.nodes: list[Any] = []
         self.weights: list[Any] = []
         self.inputs: list[Any] = []
@@ -81,7 +81,7 @@ class _Graph:
         outputs = []
         for layer in layers:
             weight = layer.weight.detach().float()
-            scale = weight.abs().amax(1).clamp(min=1e-9) / _WEIGHT_LEVELS
+            scale = weight.abs().amax(1).clamp(min=1e-9) / self.levels
             levels = (weight / scale[:, None]).round_().to(torch.int8).T
             product = self.op("MatMulIntegerToFloat", rounded, levels, step, scale, zero, domain=_RUNTIME)
             product = self.op("Mul", product, peak)
@@ -125,6 +125,17 @@ class _Graph:
             return list(map(torch.from_numpy, session.run(None, dict(zip(names, arrays, strict=True)))))
 
         return run
+
+
+@cache
+def _weight_levels() -> int:
+    """x86 CPUs without VNNI add pairs of products in 16 bits, which full 8-bit weights overflow. They get 7 bits."""
+    size = 64
+    layer = nn.Linear(size, size, bias=False, device="meta")
+    layer.weight = nn.Parameter(torch.ones(size, size))
+    graph = _Graph(1, "relu", levels=127)
+    [sums] = graph.compile(*graph.linear(graph.input(), layer))(torch.ones(size, size))
+    return 127 if sums.round().eq(size).all() else 63
 
 
 def _bart_attention(attention: Any, norm: nn.LayerNorm) -> _Attention:
@@ -173,7 +184,7 @@ class Int8Layers(Layers):
         encoder = self.model.model.encoder
         embedded = encoder.embed_tokens(input_ids[None]) + encoder.embed_positions(input_ids[None])
         encoded, memory = self._encoder(encoder.layernorm_embedding(embedded))
-        return encoded[0].to(self.model.dtype), memory
+        return encoded[0].to(self.model.dtype), memory.to(self.model.dtype)
 
     def decode(
         self, states: Tensor, past: Tensor, memory: Tensor, sees_past: Tensor, sees_memory: Tensor
