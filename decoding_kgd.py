@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import GenerationConfig
 
 from .modeling_genks import GenKSModel, in_focus, sentence_tokens
 
@@ -20,9 +21,11 @@ _DRAFTED_TOKENS = 24
 """In one pass, shared among its turns."""
 _LEAST_DRAFT = 6
 _LONGEST_MATCH = 4
-_GREEDY_SETTINGS = {
-    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "max_new_tokens"),
-    *("transformers_version", "_from_model_config"),
+_FOLLOWED = {"bos_token_id", "pad_token_id", "decoder_start_token_id", "streamer"}
+_BOOKKEEPING = {"transformers_version", "_from_model_config"}
+_NEUTRAL = {
+    **{"num_beams": 1, "do_sample": False, "use_cache": True, "num_return_sequences": 1, "repetition_penalty": 1},
+    **{"no_repeat_ngram_size": 0, "min_length": 0, "output_attentions": False, "output_hidden_states": False},
 }
 
 
@@ -100,16 +103,18 @@ class _Reply:
         return []
 
 
-def is_greedy(model: GenKSModel, options: Mapping[str, Any]) -> bool:
-    """Whether `answer` can stand for `model.generate(**options)`."""
-    settings = {**model.generation_config.to_diff_dict(), **options}
-    plain = {"num_beams": 1, "do_sample": False, "use_cache": True}
-    unusual = {name for name, value in settings.items() if name not in plain or plain[name] != value}
-    return (
-        unusual <= {*_GREEDY_SETTINGS, "streamer"}
-        and settings.get("eos_token_id") == model.config.eos_token_id
-        and 0 < (settings.get("max_new_tokens") or 0) <= model.config.max_position_embeddings - 2
-    )
+def beyond_greedy(model: GenKSModel, options: Mapping[str, Any]) -> list[str]:
+    """The settings that keep `answer` from standing for `model.generate(**options)`."""
+    known = vars(GenerationConfig()).keys() - _BOOKKEEPING
+    settings = {name: value for name, value in model.generation_config.to_diff_dict().items() if name in known}
+    settings |= options
+    usual = {
+        name: value is None or name in _FOLLOWED or (name in _NEUTRAL and _NEUTRAL[name] == value)
+        for name, value in settings.items()
+    }
+    usual["eos_token_id"] = settings.get("eos_token_id") == model.config.eos_token_id
+    usual["max_new_tokens"] = 0 < (settings.get("max_new_tokens") or 0) <= model.config.max_position_embeddings - 2
+    return [name for name in usual if not usual[name]]
 
 
 @torch.inference_mode()

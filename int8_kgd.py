@@ -80,6 +80,8 @@ class _Graph:
         rounded = self.op("QuantizeLinear", self.op("Div", states, peak), step, zero)
         outputs = []
         for layer in layers:
+            if type(layer) is not nn.Linear:
+                raise ValueError("The fast option needs plain layers: merge any adapter, and do not quantise first.")
             weight = layer.weight.detach().float()
             scale = weight.abs().amax(1).clamp(min=1e-9) / self.levels
             levels = (weight / scale[:, None]).round_().to(torch.int8).T
@@ -230,7 +232,8 @@ class Int8Ranker(PassageRanker):
 
     @staticmethod
     def runs(model: PreTrainedModel) -> bool:
-        return model.config.model_type in ("bert", "distilbert")
+        setting = {"bert": "hidden_act", "distilbert": "activation"}.get(model.config.model_type)
+        return setting is not None and getattr(model.config, setting) in _ACTIVATIONS
 
     @torch.no_grad()
     def __call__(self, query: str, passages: Sequence[str]) -> list[float]:

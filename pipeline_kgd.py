@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from torch import nn
 from transformers import GenerationConfig, Pipeline
 
-from .decoding_kgd import Layers, answer, is_greedy
+from .decoding_kgd import Layers, answer, beyond_greedy
 from .dialogue_kgd import Dialogue, Reply, new_message
 from .inputs_kgd import DialogueInputs, require_positive, validate_batch
 from .int8_kgd import Int8Layers, Int8Ranker
-from .modeling_genks import GenKSModel
 from .ranking_kgd import PassageRanker
 
 _GENERATION_OPTIONS = {
@@ -49,11 +49,18 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     _load_image_processor = False
     _load_video_processor = False
     _load_feature_extractor = False
+    _rankers: tuple[PassageRanker | None, PassageRanker | None] = (None, None)
+    """The model's ranker, and what stands for it under `fast`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if self._forward_params.get("fast"):
-            _ = self._in_int8  # So that the wait, or the error, comes now and not at the first question.
+        if self._forward_params.get("fast"):  # So that the wait, or the error, comes now and not at the first question.
+            _ = self._int8_layers, self._int8_ranker()
+            self._can_draft(**self._forward_params)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """ONNX Runtime's sessions cannot be pickled, and are built again."""
+        return {name: value for name, value in vars(self).items() if name not in ("_int8_layers", "_rankers")}
 
     def __call__(self, inputs: Any, *, batch_size: int | None = None, **options: Any) -> Any:
         """One dialogue gives one `Reply`. A list or a `Dataset` gives a list of them."""
@@ -90,7 +97,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         avoid_repeats: bool = False,
         fast: bool = False,
     ) -> DialogueInputs:
-        if ranker := self._in_int8[1] if fast else self.model.ranker:
+        if ranker := self._int8_ranker() if fast else self.model.ranker:
             ranker.model.to(self.device)
         return self.processor(
             [_with_open_turn(dialogue, knowledge, keep_label=not select) for dialogue in dialogues],
@@ -102,24 +109,39 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     def forward(self, inputs: DialogueInputs, **options: Any) -> tuple[Any, DialogueInputs]:
         return super().forward(dict(inputs), **options), inputs
 
+    @property
+    def _is_genks(self) -> bool:
+        """Not by class: as remote code, the model's module and this one's copy of it are imported apart."""
+        return self.model.config.model_type == "genks"
+
     @cached_property
-    def _in_int8(self) -> tuple[Layers, PassageRanker | None]:
-        if not isinstance(self.model, GenKSModel):
+    def _int8_layers(self) -> Layers:
+        if not self._is_genks:
             raise ValueError("The fast option is for GenKS, and this is a DiffKS model.")
         if self.device.type != "cpu":
             raise ValueError(f"The fast option runs on a CPU, and the device is {self.device}.")
+        return Int8Layers(self.model)
+
+    def _int8_ranker(self) -> PassageRanker | None:
         ranker = self.model.ranker
-        return Int8Layers(self.model), Int8Ranker(ranker) if ranker and Int8Ranker.runs(ranker.model) else ranker
+        if ranker is not self._rankers[0]:
+            self._rankers = ranker, Int8Ranker(ranker) if ranker and Int8Ranker.runs(ranker.model) else ranker
+        return self._rankers[1]
+
+    def _can_draft(self, reply: bool = True, fast: bool = False, **options: Any) -> bool:
+        if not (fast or (self._is_genks and self.device.type == "cpu" and type(self.model.lm_head) is nn.Linear)):
+            return False
+        unusual = beyond_greedy(self.model, options) if reply and self.processor.writes_replies else []
+        if fast and unusual:
+            raise ValueError(f"The fast option decodes greedily, and cannot follow {', '.join(unusual)}.")
+        return not unusual
 
     def _forward(self, inputs: dict[str, Any], reply: bool = True, fast: bool = False, **options: Any) -> Any:
         writes = reply and self.processor.writes_replies
-        is_genks_on_cpu = isinstance(self.model, GenKSModel) and self.device.type == "cpu"
-        if is_genks_on_cpu and (not writes or is_greedy(self.model, options)):
-            layers = self._in_int8[0] if fast else Layers(self.model)
+        layers = self._int8_layers if fast else Layers(self.model)
+        if self._can_draft(reply, fast, **options):
             most = options.get("max_new_tokens", self.model.generation_config.max_new_tokens) if writes else 0
             return answer(layers, inputs, most, options.get("streamer") if writes else None)
-        if fast:
-            raise ValueError("The fast option decodes greedily, and takes only max_new_tokens and streamer.")
         if not writes:
             return {"selection_logits": self.model(**inputs).selection_logits}
         if "generation_config" in options:

@@ -1,13 +1,15 @@
 """The pipeline's drafting decoder against plain `generate`, and the 8-bit option against both."""
 
 import json
+import pickle
 import random
 import sys
 
 import pytest
 import torch
+from peft import LoraConfig
 from strategies import before_each_reply
-from transformers import BertConfig, BertForSequenceClassification, RobertaConfig, RobertaForSequenceClassification
+from transformers import AutoModelForSequenceClassification, BertConfig, RobertaConfig, pipeline
 
 import kgd
 from kgd.training.arguments import SAMPLE
@@ -86,16 +88,15 @@ def test_fast_answers_nearly_as_the_exact_model_does_whatever_the_batch(copier):
     assert said(fast(turns)) == said(exact(turns, fast=True)) == said(ours)
 
 
-@pytest.mark.parametrize("kind", ["distilbert", "bert", "roberta"])
+@pytest.mark.parametrize("kind", ["distilbert", "bert", "roberta", "gelu_new"])
 def test_fast_ranks_and_scores_nearly_as_the_exact_model_does(copier, kind):
     chat = kgd.load(copier)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {"vocab_size": len(chat.model.ranker.tokenizer), "num_labels": 1, "initializer_range": 0.2}
     torch.manual_seed(0)
-    if kind == "bert":
-        chat.model.ranker.model = BertForSequenceClassification(BertConfig(**sizes)).eval()
-    elif kind == "roberta":  # It has no 8-bit form, and stays as it is.
-        chat.model.ranker.model = RobertaForSequenceClassification(RobertaConfig(**sizes)).eval()
+    stay_exact = {"roberta": RobertaConfig(**sizes), "gelu_new": BertConfig(**sizes, hidden_act="gelu_new")}
+    if config := {"bert": BertConfig(**sizes), **stay_exact}.get(kind):
+        chat.model.ranker.model = AutoModelForSequenceClassification.from_config(config).eval()
     chat.model.ranker.model.config.vote = [0, 2, 0, 0]
     chat.model.pointer.weight.data.zero_()
     chat.model.lm_head.weight.data[chat.model.identifier_rows] = 0
@@ -106,6 +107,32 @@ def test_fast_ranks_and_scores_nearly_as_the_exact_model_does(copier, kind):
             for fast in (False, True)
         )
         assert fast == pytest.approx(exact, abs=0.03)
+        assert (fast == exact) == (kind in stay_exact)
+
+
+def test_fast_works_after_fine_tuning_as_remote_code_and_after_pickling(copier, train):
+    tuned = train("genks", "--max_steps 1 --dropout 0 --eval_strategy no --model_name_or_path", copier)
+    settings = json.loads((tuned / "generation_config.json").read_text())
+    assert "focus" not in settings
+    (tuned / "generation_config.json").write_text(json.dumps({**settings, "focus": True}))  # As releases have saved.
+    chat = kgd.load(tuned, fast=True, num_return_sequences=1)
+    remote = pipeline(model=str(tuned), trust_remote_code=True, fast=True)
+    assert said(remote(TURNS[:3])) == said(pickle.loads(pickle.dumps(chat))(TURNS[:3])) == said(chat(TURNS[:3]))
+
+
+def test_fast_follows_a_change_of_ranker(copier):
+    chat, unranked = kgd.load(copier, fast=True, return_passages=True), kgd.load(copier, return_passages=True)
+    before = [reply["passages"] for reply in chat(TURNS[:8])]
+    chat.model.ranker = unranked.model.ranker = None
+    after, expected = ([reply["passages"] for reply in each(TURNS[:8])] for each in (chat, unranked))
+    assert before != after == expected
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_that_torch_has_quantised_still_answers(copier):
+    chat = kgd.load(copier)
+    torch.ao.quantization.quantize_dynamic(chat.model, {torch.nn.Linear}, inplace=True)
+    assert said([chat(TURNS[0])]) == said([plainly(chat, TURNS[0])])
 
 
 def test_fast_in_the_commands(command, copier):
@@ -119,7 +146,11 @@ def test_fast_in_the_commands(command, copier):
 def test_what_fast_cannot_do_is_named(copier, diffks_folder, command, monkeypatch):
     with pytest.raises(ValueError, match="is for GenKS"):
         kgd.load(diffks_folder, fast=True)
-    with pytest.raises(ValueError, match="greedily"):
-        kgd.load(copier, fast=True)(TURNS[0], num_beams=2)
+    with pytest.raises(ValueError, match=r"greedily.*num_beams"):
+        kgd.load(copier, fast=True, num_beams=2)
+    adapted = kgd.load(copier)
+    adapted.model.add_adapter(LoraConfig(target_modules=["fc1"]))
+    with pytest.raises(ValueError, match="merge any adapter"):
+        adapted(TURNS[0], fast=True)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install onnx onnxruntime" in command("chat", "--model", copier, "--fast", fails=True)

@@ -134,7 +134,7 @@ def test_a_run_that_dies_while_saving_resumes_to_the_same_weights(train, uneven,
 
 
 def test_a_killed_process_resumes_to_the_same_weights(train, tiny_flags, uneven, tmp_path, capsys):
-    flags = "--lora_rank 2 --max_steps 40 --save_steps 7 --eval_strategy no --per_device_train_batch_size 3"
+    flags = "--lora_rank 2 --max_steps 80 --save_steps 7 --eval_strategy no --per_device_train_batch_size 3"
     argv = [*tiny_flags["genks"], *flags.split(), "--dataset_name", uneven, "--output_dir", tmp_path / "out"]
     with subprocess.Popen([sys.executable, "-um", "kgd_cli", "train", "genks", *argv], stdout=subprocess.PIPE) as run:
         next(line for line in run.stdout if b"'loss'" in line)
@@ -161,6 +161,18 @@ def test_a_nan_loss_names_its_part_and_a_broken_start(command, genks_folder, tmp
     error = command("train", "genks", *flags, fails=True)
     assert "The selection loss is not a number at step 1: the starting model's" in error
     assert "pointer" in error
+
+
+def test_resuming_from_elsewhere_or_from_nothing_leaves_a_finished_model_alone(train):
+    flags = "--max_steps 2 --save_steps 1 --eval_strategy no"
+    other, finished = train("diffks", flags, output="other"), train("diffks", flags)
+    with pytest.raises(FileExistsError, match="already holds a model"):
+        train("diffks", flags, "--resume_from_checkpoint", other / "checkpoint-1")
+    with pytest.raises(FileNotFoundError, match="not a whole checkpoint"):
+        train("diffks", flags, "--resume_from_checkpoint", finished / "checkpoint-11")
+    assert (finished / "trainer_state.json").is_file()
+    train("diffks", flags, "--max_steps", 3, "--resume_from_checkpoint", finished / "checkpoint-2")
+    assert (finished / "checkpoint-3").is_dir()
 
 
 def test_weights_without_a_config_are_not_overwritten(train, tmp_path):

@@ -167,7 +167,8 @@ def _config(name: str | os.PathLike[str]) -> PreTrainedConfig:
 def _model(name: str | os.PathLike[str], processor: GenKSProcessor, settings: dict[str, Any]) -> GenKSModel:
     if not isinstance(config := _config(name), GenKSConfig):
         return GenKSModel.from_backbone(name, processor.identifier_ids, **settings)
-    model = GenKSModel.from_pretrained(name, **{**settings, "pointer": config.pointer})
+    config.update({**settings, "pointer": config.pointer})
+    model = GenKSModel.from_pretrained(name, config=config)
     if settings["pointer"] != config.pointer:
         model.config.pointer, model.pointer = (
             settings["pointer"],

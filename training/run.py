@@ -59,7 +59,10 @@ class Run:
         self._last_turn_only = arguments.last_turn_only
         self._is_demonstration = arguments.dataset_name is None
         self._resume_from = training.resume_from_checkpoint or self._interrupted()
-        if not (self._resume_from or arguments.overwrite_output_dir or (self._is_demonstration and self._is_ours())):
+        if self._resume_from and not is_finished(Path(self._resume_from)):
+            raise FileNotFoundError(f"{self._resume_from} is not a whole checkpoint: it lacks a {_LAST_FILE}.")
+        goes_on = self._resume_from and Path(self._resume_from).resolve().parent == self.output.resolve()
+        if not (goes_on or arguments.overwrite_output_dir or (self._is_demonstration and self._is_ours())):
             self._require_unused_output()
         if self._is_demonstration:
             self.say("No --dataset_name: this is only a demonstration, on a few bundled, model-written dialogues.")
