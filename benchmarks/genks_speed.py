@@ -22,6 +22,7 @@ import torch
 from diffks_speed import load_turns
 from measuring import peak_gigabytes, timed
 from tabulate import tabulate
+from tqdm.auto import tqdm
 from transformers import BartConfig, BartForConditionalGeneration
 
 import kgd
@@ -120,7 +121,7 @@ def main() -> None:
     tokens: dict[str, list[list[int]]] = defaultdict(list)
     turns: list[dict[str, Any]] = []
     passages = []
-    for dialogue in [dialogues[0], *dialogues]:  # The first is a warm-up.
+    for dialogue in tqdm([dialogues[0], *dialogues]):  # The first is a warm-up.
         dialogue["messages"][-1]["content"] = None
         for name in ("fast", "default"):
             time.sleep(PAUSE)
