@@ -34,6 +34,8 @@ def export_adapter(checkpoint: Path, output: Path, **changes: Any) -> dict[str, 
     config = read(checkpoint / "config.json") | changes
     for run in config["training_history"]:
         run["data"] = DATA if run["settings"].get("last_turn_only") else DATA[:1]
+        if run["start"] == "starter":  # Its own earlier stage, which the history already holds.
+            run["start"] = None
     write(output / "config.json", config)
     return config
 
