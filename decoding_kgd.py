@@ -112,7 +112,8 @@ def beyond_greedy(model: GenKSModel, options: Mapping[str, Any]) -> list[str]:
         name: value is None or name in _FOLLOWED or (name in _NEUTRAL and _NEUTRAL[name] == value)
         for name, value in settings.items()
     }
-    usual["eos_token_id"] = settings.get("eos_token_id") == model.config.eos_token_id
+    end = model.config.eos_token_id
+    usual["eos_token_id"] = settings.get("eos_token_id") in (end, [end])  # Some versions of Trainer save a list.
     usual["max_new_tokens"] = 0 < (settings.get("max_new_tokens") or 0) <= model.config.max_position_embeddings - 2
     return [name for name in usual if not usual[name]]
 

@@ -114,7 +114,8 @@ def test_fast_works_after_fine_tuning_as_remote_code_and_after_pickling(copier, 
     tuned = train("genks", "--max_steps 1 --dropout 0 --eval_strategy no --model_name_or_path", copier)
     settings = json.loads((tuned / "generation_config.json").read_text())
     assert "focus" not in settings
-    (tuned / "generation_config.json").write_text(json.dumps({**settings, "focus": True}))  # As releases have saved.
+    as_releases_have_saved = {"focus": True, "eos_token_id": [2]}
+    (tuned / "generation_config.json").write_text(json.dumps(settings | as_releases_have_saved))
     chat = kgd.load(tuned, fast=True, num_return_sequences=1)
     remote = pipeline(model=str(tuned), trust_remote_code=True, fast=True)
     assert said(remote(TURNS[:3])) == said(pickle.loads(pickle.dumps(chat))(TURNS[:3])) == said(chat(TURNS[:3]))
