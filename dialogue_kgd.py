@@ -3,7 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NotRequired, TypedDict, TypeVar
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar, get_args
 
 from .limits_kgd import (
     MAX_DOCUMENT_CHARACTERS,
@@ -17,12 +17,17 @@ from .limits_kgd import (
 T = TypeVar("T")
 
 
+Kind = Literal["prose", "item", "row", "code"]
+"""What a sentence was in its file: running text, an item of a list, a table's row, or code."""
+
+
 class Document(TypedDict):
-    """Holds `text`, or `sentences` if it is already split."""
+    """Holds `text`, or `sentences` if it is already split. Their `kinds` are prose unless given."""
 
     title: str
     text: NotRequired[str]
     sentences: NotRequired[list[str]]
+    kinds: NotRequired[list[Kind]]
 
 
 class Knowledge(TypedDict):
@@ -159,7 +164,18 @@ def _document(value: Any, path: str) -> Document:
         raise DialogueError(f"{path}: a document needs exactly one of text and sentences")
     if fields["text"] is not None:
         return {"title": title, "text": _text(fields["text"], f"{path}.text")}
-    return {"title": title, "sentences": _list(fields["sentences"], f"{path}.sentences", _text)}
+    document = Document(title=title, sentences=_list(fields["sentences"], f"{path}.sentences", _text))
+    if kinds := _optional_list(fields["kinds"], f"{path}.kinds", _kind):
+        if len(kinds) != len(document["sentences"]):
+            raise DialogueError(f"{path}.kinds: {len(kinds)} kinds for {len(document['sentences'])} sentences")
+        document["kinds"] = kinds
+    return document
+
+
+def _kind(value: Any, path: str) -> Kind:
+    if value not in get_args(Kind):
+        raise _unexpected(path, "prose, item, row or code", value)
+    return value
 
 
 def _knowledge(value: Any, path: str) -> Knowledge:

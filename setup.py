@@ -3,6 +3,8 @@
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
+LAYERS = "files documents retrieval corpora evaluation publishing training release serving"
+
 
 class BuildWithoutSetup(build_py):
     """This file lies in the package's folder, but is no part of the package."""
@@ -13,10 +15,11 @@ class BuildWithoutSetup(build_py):
 
 setup(
     package_dir={"kgd": ".", "kgd_cli": "cli"},
-    packages=["kgd", "kgd.corpora", "kgd.evaluation", "kgd.training", "kgd.documents", "kgd.publishing", "kgd_cli"],
+    packages=["kgd", *(f"kgd.{layer}" for layer in LAYERS.split()), "kgd_cli"],
     package_data={
         "kgd": ["py.typed", "starter/*", "starter/ranker/*"],
-        "kgd.training": ["sample.jsonl", "recipes/*.yaml"],
+        "kgd.files": ["sample.jsonl"],
+        "kgd.training": ["recipes/*.yaml"],
         "kgd.publishing": ["*.md"],
     },
     include_package_data=False,

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from .dialogue_kgd import Citation, Dialogue, Document, Knowledge, Message, new_message
+from .dialogue_kgd import Citation, Dialogue, Document, Kind, Knowledge, Message, new_message
 from .overlap_kgd import closest, sentence_key
 
 CLEAR_OVERLAP = 0.35
@@ -25,6 +25,7 @@ class Sentence(NamedTuple):
     document: int | None = None
     start: int | None = None
     end: int | None = None
+    kind: Kind = "prose"
 
     def cite(self, score: float | None = None) -> Citation:
         citation = Citation(
@@ -71,10 +72,11 @@ def split_documents(documents: Sequence[Document]) -> list[Sentence]:
         else:
             pieces, gap = document["sentences"], 1
         offset = 0
-        for piece in pieces:
+        kinds: Sequence[Kind] = document.get("kinds") or ["prose"] * len(pieces)
+        for piece, kind in zip(pieces, kinds, strict=True):
             if text := piece.strip():
                 start = offset + len(piece) - len(piece.lstrip())
-                pool.append(Sentence(text, document["title"], index, start, start + len(text)))
+                pool.append(Sentence(text, document["title"], index, start, start + len(text), kind))
             offset += len(piece) + gap
     return pool
 
@@ -88,6 +90,13 @@ def cut_passages(pool: Sequence[Sentence], max_sentences: int | None) -> list[Pa
         parts = math.ceil(size / (max_sentences or size))
         passages += [sentences[part * size // parts : (part + 1) * size // parts] for part in range(parts)]
     return passages
+
+
+def as_document(passage: Passage, title: str) -> Document:
+    document = Document(title=title, sentences=[sentence.text for sentence in passage])
+    if any(sentence.kind != "prose" for sentence in passage):
+        document["kinds"] = [sentence.kind for sentence in passage]
+    return document
 
 
 def passage_text(passage: Passage) -> str:

@@ -11,13 +11,13 @@ from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_ba
 from transformers.utils import logging
 
 import kgd
-from kgd.corpora.files import decoded
-from kgd.documents import Collection
-from kgd.evaluation.baselines import choose_device
+from kgd.devices_kgd import choose_device
+from kgd.files import SAMPLE
+from kgd.files.text import decoded
 from kgd.limits_kgd import MAX_MESSAGE_CHARACTERS
-from kgd.training.arguments import SAMPLE
+from kgd.retrieval import Collection
+from kgd.serving.conversation import Conversation, runners_up, source_of
 
-from .conversation import Conversation, runners_up, source_of
 from .terminal import printable
 
 _HELP = """\
@@ -42,7 +42,7 @@ def chat(
     if port is not None and not 0 < port < 2**16:
         raise ValueError(f"--port must be from 1 to 65535, not {port}.")
     if web:
-        from .web import serve
+        from kgd.serving.web import serve
 
         collection = _read(paths) if paths else None
         serve(_load(model, device, fast), collection, host, port)

@@ -48,7 +48,7 @@ def _publish(**arguments: Any) -> Outcome:
 
 
 def _release(**arguments: Any) -> Outcome:
-    from kgd.publishing.release import format_release, release
+    from kgd.release.papers import format_release, release
 
     flags = {script: shlex.split(arguments.pop(f"{script}_flags")) for script in ("diffks", "genks", "ranker")}
     with redirect_stdout(sys.stderr):  # Trainer prints its log.

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..dialogue_kgd import Dialogue, Document, validate_dialogue
+from ..files.text import open_text
 from ..turns_kgd import all_turns, split_documents
-from .files import open_text
 from .sources import Conversion, Download, find, reading
 
 DOWNLOAD = Download(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .files import open_text
+from ..files.text import open_text
 
 
 def read_glove(path: Path, wanted: Container[str]) -> tuple[dict[str, np.ndarray], int]:

@@ -10,7 +10,7 @@ from datasets import Dataset, DatasetDict
 from datasets.exceptions import DatasetGenerationError
 
 from ..dialogue_kgd import Dialogue
-from .files import FEATURES, in_one_shape
+from .features import FEATURES, in_one_shape
 from .locating import Data, Source, is_one_split, locate, read_dialogues
 from .preparing import CORPORA, prepared_corpus
 from .sources import file_digest

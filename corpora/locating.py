@@ -9,7 +9,7 @@ from typing import TypeAlias
 from datasets import Dataset, load_dataset, load_from_disk
 
 from ..dialogue_kgd import Dialogue, DialogueError, validate_dialogue
-from .files import read_json_values
+from ..files.records import read_json_values
 
 Data: TypeAlias = str | os.PathLike[str] | Dataset | Mapping[str, Dataset]
 Source: TypeAlias = Path | Dataset

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..dialogue_kgd import Dialogue, Document
 from ..overlap_kgd import sentence_key
+from ..retrieval.bm25 import Bm25Index
 from ..turns_kgd import all_turns
-from .bm25 import Bm25Index
 from .sources import Reader
 
 _QUERY_MESSAGES = 3

@@ -20,8 +20,10 @@ from tqdm.auto import tqdm
 
 from ..dialogue_kgd import Dialogue
 from ..inputs_kgd import require_positive
+from ..retrieval import Collection
 from . import cmu_dog, holl_e, wow
-from .files import FEATURES, in_one_shape
+from .features import FEATURES, in_one_shape
+from .grounding import with_retrieved_pools
 from .locating import Data, is_one_split, locate, read_dialogues
 from .mining import with_mined_pools
 from .sources import Conversion, Reader, cache_folder, unpacked
@@ -144,8 +146,6 @@ def _held_out(splits: Mapping[str, Reader], share: float, seed: int) -> dict[str
 
 
 def _grounded(splits: Mapping[str, Reader], paths: Sequence[Any], notes: list[str]) -> dict[str, Reader]:
-    from ..documents.grounding import Collection, with_retrieved_pools  # They build on this package's readers.
-
     collection = Collection.from_paths(paths)
     notes += [f"Skipped {file}: {reason}" for file, reason in collection.skipped.items()]
     return {split: partial(with_retrieved_pools, read, collection, split == "train") for split, read in splits.items()}

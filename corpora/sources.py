@@ -20,7 +20,7 @@ from huggingface_hub import cached_assets_path, is_offline_mode
 from tqdm.auto import tqdm
 
 from ..dialogue_kgd import Dialogue, DialogueError
-from .files import open_text
+from ..files.text import open_text
 
 Reader = Callable[[], Iterator[Dialogue]]
 """Streams one split, from its start each time it is called."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, repeat
 from typing import Literal, NamedTuple
 
+from ..dialogue_kgd import Kind
 from ..turns_kgd import split_documents
 
 _SHORT_ITEM_WORDS = 5
@@ -18,7 +19,7 @@ _INVISIBLE = re.compile(r"[\x00\u00ad\u200b\ufeff]")
 class Block(NamedTuple):
     """A `row` of a table is cited whole. `level` is a heading's, from 1."""
 
-    kind: Literal["heading", "paragraph", "item", "row"]
+    kind: Literal["heading", "paragraph", "item", "row", "code"]
     text: str
     level: int = 0
     page: int | None = None
@@ -29,6 +30,7 @@ class Section(NamedTuple):
 
     headings: tuple[str, ...]
     sentences: list[str]
+    kinds: list[Kind]
     page: int | None
 
 
@@ -61,9 +63,14 @@ def sections(blocks: Iterable[Block]) -> Iterator[Section]:
                 continue  # Otherwise nothing stands under it, so it is text that was only set large.
         placed.append((tuple(heading.text for heading in open_headings), block))
     for (headings, page), group in groupby(placed, key=lambda entry: (entry[0], entry[1].page)):
-        sentences = [sentence for _, block in group for sentence in _sentences(block)]
+        sentences = [(sentence, _kind(block)) for _, block in group for sentence in _sentences(block)]
         for start in range(0, len(sentences), _LONGEST_SECTION):
-            yield Section(headings, sentences[start : start + _LONGEST_SECTION], page)
+            part = sentences[start : start + _LONGEST_SECTION]
+            yield Section(headings, [text for text, _ in part], [kind for _, kind in part], page)
+
+
+def _kind(block: Block) -> Kind:
+    return "prose" if block.kind == "heading" or block.kind == "paragraph" else block.kind
 
 
 def _clean(text: str) -> str:
@@ -79,14 +86,14 @@ def _sentences(block: Block) -> list[str]:
 def _with_short_lists_joined(blocks: Sequence[Block]) -> list[Block]:
     """`Bring:`, `a towel` and `a lock` answer nothing apart, so they become one sentence."""
     joined: list[Block] = []
-    for is_list, group in groupby(blocks, key=lambda block: block.kind == "item"):
+    for is_list, group in groupby(blocks, key=lambda block: block.kind in ("item", "code")):
         items = list(group)
         text = "; ".join(item.text.rstrip(".,;") for item in items) if len(items) > 1 else items[0].text
         is_short = len(items) == 1 or len(text.split()) <= _SHORT_ITEM_WORDS * len(items)
         if not (is_list and is_short and len(text) <= _LONGEST_JOINED):
             joined += items
         elif joined and joined[-1].kind == "paragraph" and joined[-1].text.endswith(":"):
-            joined[-1] = joined[-1]._replace(text=f"{joined[-1].text} {text}")
+            joined[-1] = joined[-1]._replace(kind=items[0].kind, text=f"{joined[-1].text} {text}")
         elif any(item.text.endswith((".", "!", "?")) for item in items):
             joined += items
         else:

@@ -13,7 +13,7 @@ from lxml.html import HtmlElement
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from ..corpora.files import read_text
+from ..files.text import read_text
 from ..limits_kgd import MAX_FILE_BYTES, MAX_NESTING, require_within
 from .blocks import Block, table_rows
 from .plain import front_matter
@@ -108,7 +108,7 @@ def _blocks(element: HtmlElement, in_list: bool = False) -> Iterator[Block]:
     if element.tag in _HEADINGS:
         yield Block("heading", _text(element), _HEADINGS[element.tag])
     elif element.tag == "pre":
-        yield Block("item", element.text_content())
+        yield Block("code", element.text_content())
     elif element.tag == "table" and element.xpath("count(.//tr) > 1 and not(.//table | .//h1 | .//h2 | .//h3)"):
         yield from _table(element)
     elif element.tag == "dl" and element.xpath("(dt | div/dt) and (dd | div/dd)"):

@@ -6,10 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..corpora.files import read_json_values, read_text
 from ..dialogue_kgd import DialogueError, validate_document
+from ..files.records import read_json_values
+from ..files.text import read_text
 from ..limits_kgd import MAX_FILE_BYTES, MAX_FILES, require_within
 from ..overlap_kgd import words
+from ..turns_kgd import split_documents
 from .blocks import Block, Section, sections
 from .plain import text_blocks
 
@@ -69,11 +71,12 @@ def read_documents(path: Path, name: str | None = None) -> list[dict[str, Any]]:
         {
             "title": headings[-1] if headings else stem,
             "sentences": sentences,
+            "kinds": kinds,
             "context": ", ".join([*dict.fromkeys(headings[:-1]), *([stem] if _adds_to(headings, stem) else [])]),
             "file": name,
             "page": page,
         }
-        for headings, sentences, page in found
+        for headings, sentences, kinds, page in found
     ]
 
 
@@ -109,6 +112,7 @@ def _json_sections(path: Path) -> Iterator[Section]:
             document = validate_document(value, f"line {line}")
             title = (document["title"],) if document["title"] else ()
             if "sentences" in document:
-                yield Section(title, [sentence for sentence in document["sentences"] if sentence.strip()], None)
+                pool = split_documents([document])
+                yield Section(title, [sentence.text for sentence in pool], [sentence.kind for sentence in pool], None)
             elif document["text"].strip():
                 yield from sections([*(Block("heading", text) for text in title), *text_blocks(document["text"])])

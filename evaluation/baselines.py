@@ -1,19 +1,18 @@
 """Systems that need no training. Most pick a sentence, never abstain, and reply with the sentence itself."""
 
 import random
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from transformers import AutoConfig
 
 from .. import load, resolve
-from ..corpora.bm25 import Bm25Index
+from ..devices_kgd import choose_device
 from ..dialogue_kgd import Dialogue, Reply
 from ..inputs_kgd import Ranker
 from ..ranking_kgd import PassageRanker
+from ..retrieval.bm25 import Bm25Index
 from ..turns_kgd import NO_KNOWLEDGE, last_turn
 from .predictions import System
 
@@ -63,17 +62,6 @@ _BASELINES: dict[str, Callable[[int], Ranker]] = {
     "first": lambda seed: lambda query, candidates: [0.0] * len(candidates),
     "bm25": lambda seed: lambda query, candidates: Bm25Index(candidates).scores(query).tolist(),
 }
-
-
-def choose_device(name: str | None, fast: bool = False) -> torch.device:
-    """The named device, which must exist; by default an accelerator, if there is one. `fast` needs the CPU."""
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if name is None:
-        return accelerator if accelerator and not fast else torch.device("cpu")
-    kinds = ["cpu", *([accelerator.type] if accelerator else [])]
-    if not re.fullmatch(rf"({'|'.join(kinds)})(:\d+)?", name):
-        raise ValueError(f"There is no device {name!r} here. There is: {', '.join(kinds)}.")
-    return torch.device(name)
 
 
 def load_system(

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..corpora.files import read_json_values
 from ..dialogue_kgd import DialogueError, validate_dialogue
+from ..files.records import read_json_values
 from .predictions import Expected, Prediction, TurnKey
 
 FORMAT_VERSION = 1

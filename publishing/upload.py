@@ -15,8 +15,9 @@ from huggingface_hub.utils import validate_repo_id
 from transformers import AutoConfig, PreTrainedConfig
 
 from .. import load, resolve
-from ..corpora.files import open_text, read_json_values
 from ..evaluation.report import model_digest
+from ..files.records import read_json_values
+from ..files.text import open_text
 from ..ranking_kgd import PassageRanker
 from .card import model_card
 

@@ -31,7 +31,7 @@ from transformers import (  # noqa: E402
 import kgd  # noqa: E402
 import kgd_cli  # noqa: E402
 from kgd.corpora import load_dialogues  # noqa: E402
-from kgd.training.arguments import SAMPLE  # noqa: E402
+from kgd.files import SAMPLE  # noqa: E402
 from kgd.training.diffks import build_tokenizer, train_diffks  # noqa: E402
 from kgd.training.genks import train_genks  # noqa: E402
 from kgd.training.ranker import train_ranker  # noqa: E402

@@ -10,7 +10,7 @@ import kgd
 import kgd_cli
 from kgd.corpora import load_dialogues
 from kgd.documents import Collection
-from kgd_cli.conversation import Conversation
+from kgd.serving.conversation import Conversation
 
 DOCUMENTS = ROOT / "examples" / "documents"
 TRANSCRIPTS = ROOT / "examples" / "transcripts.jsonl"

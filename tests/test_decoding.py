@@ -12,7 +12,7 @@ from strategies import before_each_reply
 from transformers import AutoModelForSequenceClassification, BertConfig, RobertaConfig, pipeline
 
 import kgd
-from kgd.training.arguments import SAMPLE
+from kgd.files import SAMPLE
 from kgd.training.genks import train_genks
 
 DIALOGUES = [json.loads(line) for line in SAMPLE.read_text().splitlines()]

@@ -13,7 +13,7 @@ from torch.nn.modules.module import register_module_forward_hook
 
 import kgd
 from kgd.evaluation import evaluate
-from kgd.training.arguments import SAMPLE
+from kgd.files import SAMPLE
 
 POOL = ["Tea is hot.", "Milk is cold.", "Bees sting."]
 

@@ -44,11 +44,11 @@ def test_the_archives_hold_the_package_and_nothing_else(clone):
         in_wheel = {name.removeprefix("kgd/") for name in wheel.namelist()}
         in_source = {name.partition("/")[2] for name in source.getnames()}
     assert "setup.py" not in in_wheel
-    assert "kgd_cli/web.py" in in_wheel
+    assert "kgd_cli/chat.py" in in_wheel
     for names in (in_wheel, in_source):
         assert names >= NEEDED
         assert not {"tests", "examples", "benchmarks"} & {part for name in names for part in PurePosixPath(name).parts}
-        assert [name for name in names if name.endswith(".jsonl")] == ["training/sample.jsonl"]
+        assert [name for name in names if name.endswith(".jsonl")] == ["files/sample.jsonl"]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -8,7 +8,7 @@ from strategies import asking, before_each_reply
 
 import kgd
 from kgd.corpora import load_dialogues
-from kgd.training.arguments import SAMPLE
+from kgd.files import SAMPLE
 
 SENTENCES = ["Tea is brewed from leaves.", "It was first drunk in China.", "Bees make honey.", "Drones have no sting."]
 QUESTION = asking(

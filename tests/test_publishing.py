@@ -10,7 +10,7 @@ from stand_in_hub import TOKEN, Hub
 from test_corpora import wow_dialogue, write
 
 import kgd
-from kgd.training.arguments import SAMPLE
+from kgd.files import SAMPLE
 
 TEA = {
     "documents": [{"title": "Tea", "text": "Tea is brewed from leaves. It was first drunk in China."}],

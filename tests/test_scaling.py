@@ -44,7 +44,7 @@ def logged(folder):
 @pytest.fixture(scope="module")
 def uneven(tmp_path_factory):
     """Odd numbers of turns. Many are first turns that use no knowledge or have no reply, so whole batches are."""
-    sample = [json.loads(line) for line in (ROOT / "training" / "sample.jsonl").read_text().splitlines()]
+    sample = [json.loads(line) for line in (ROOT / "files" / "sample.jsonl").read_text().splitlines()]
     openings = [{**dialogue, "messages": dialogue["messages"][:1]} for dialogue in sample]
     silent = [with_reply(opening, None, []) for opening in openings]
     folder = tmp_path_factory.mktemp("uneven")

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import kgd
-from kgd_cli.web import serve
+from kgd.serving.web import serve
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 MARKUP = "<img src=x onerror=\"document.title='ran'\"> **bold** ${1+1} {{x}}"

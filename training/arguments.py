@@ -12,7 +12,6 @@ import yaml
 from transformers import HfArgumentParser, TrainingArguments
 
 RECIPES = Path(__file__).with_name("recipes")
-SAMPLE = Path(__file__).with_name("sample.jsonl")
 
 _DEFAULTS = {
     "save_total_limit": 2,

@@ -17,8 +17,9 @@ from ..corpora.loading import Splits
 from ..corpora.preparing import corpus_name
 from ..corpora.statistics import count
 from ..dialogue_kgd import validate_dialogue
+from ..files import SAMPLE
 from ..publishing.upload import check_access, publish
-from .arguments import SAMPLE, RunArguments
+from .arguments import RunArguments
 from .encoding import Encoder, count_replies, encode_turns
 from .saving import describe_run
 from .trainer import TurnTrainer

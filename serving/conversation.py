@@ -8,8 +8,8 @@ from typing import Any
 
 from transformers import TextStreamer
 
-from kgd import GenKSModel
-from kgd.documents import Collection
+from ..modeling_genks import GenKSModel
+from ..retrieval import Collection
 
 _CANDIDATES = 5
 _COURTESIES = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..corpora.sources import Reader
 from ..dialogue_kgd import Dialogue, Message, new_message
+from ..retrieval import Collection
 from ..turns_kgd import CLEAR_OVERLAP, find_sentence, pseudo_label, split_documents
-from .collection import Collection
+from .sources import Reader
 
 
 def with_retrieved_pools(read: Reader, collection: Collection, for_training: bool) -> Iterator[Dialogue]:

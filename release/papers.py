@@ -13,11 +13,11 @@ from transformers import HfArgumentParser, TrainingArguments
 from ..corpora import prepare
 from ..corpora.loading import Splits
 from ..evaluation import evaluate
+from ..publishing.upload import check_access, publish
 from ..training.diffks import DiffKSArguments, train_diffks
 from ..training.genks import GenKSArguments, train_genks
 from ..training.ranker import RankerArguments, train_ranker
 from ..training.run import is_finished
-from .upload import check_access, publish
 
 _SCRIPTS = {"diffks": train_diffks, "genks": train_genks, "ranker": train_ranker}
 _ARGUMENTS = {"diffks": DiffKSArguments, "genks": GenKSArguments, "ranker": RankerArguments}

@@ -8,11 +8,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from kgd.documents import Collection
-from kgd.documents.reading import read_documents
-from kgd.limits_kgd import MAX_FILE_BYTES
-from kgd.turns_kgd import split_documents
-
+from ..documents.reading import read_documents
+from ..limits_kgd import MAX_FILE_BYTES
+from ..retrieval import Collection
+from ..turns_kgd import split_documents
 from .conversation import Conversation, runners_up, source_of
 
 try:

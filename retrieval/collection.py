@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..corpora.bm25 import Bm25Index
 from ..dialogue_kgd import Document, Message, validate_dialogue, validate_document
+from ..documents.reading import find_files, read_documents
 from ..limits_kgd import MAX_PASSAGES, require_within
-from ..turns_kgd import Passage, cut_passages, split_documents
-from .reading import find_files, read_documents
+from ..turns_kgd import Passage, as_document, cut_passages, split_documents
+from .bm25 import Bm25Index
 
 _PASSAGE_SENTENCES = 6
 _FOR_THE_QUESTION = 6
@@ -85,11 +85,7 @@ class Collection:
         recent = self._recent(messages)
         passages = self._search(recent)
         dialogue = {"messages": recent, "documents": list(map(self._as_document, passages))}
-        has_records = any(_is_record(sentence.text) for passage in passages for sentence in passage)
-        if has_records and options.get("reply", True) and "knowledge" not in options:
-            reply = _quoting_records(chat, dialogue, options)
-        else:
-            reply = chat(dialogue, **options)
+        reply = chat(dialogue, **options)
         for name in reply.keys() & {"knowledge", "candidates"}:
             reply[name] = [self._placed(citation, passages) for citation in reply[name]]
         return reply
@@ -116,7 +112,7 @@ class Collection:
         return f"{document['title']} ({document['context']})" if document.get("context") else document["title"]
 
     def _as_document(self, passage: Passage) -> Document:
-        return {"title": self._title(passage[0].document), "sentences": [sentence.text for sentence in passage]}
+        return as_document(passage, self._title(passage[0].document))
 
     def _indexed_text(self, passage: Passage) -> str:
         folder = Path(self.documents[passage[0].document or 0].get("file") or "").parent.name
@@ -143,21 +139,6 @@ class Collection:
         sentence = passage[starts.index(citation["start"])]
         document = self.documents[sentence.document or 0]
         return {**citation, **sentence.cite(), "file": document.get("file"), "page": document.get("page")}
-
-
-def _is_record(sentence: str) -> bool:
-    """A table's row, or a list joined into one sentence."""
-    return sentence.count("; ") + sentence.count(": ") >= 3 and "; " in sentence
-
-
-def _quoting_records(chat: Any, dialogue: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """A record is quoted, since rewording one drops items or takes the wrong column. So selection must come first."""
-    reply = chat(dialogue, **{**options, "reply": False})
-    cited = reply["knowledge"]
-    if cited and _is_record(cited[0]["sentence"]):
-        return {**reply, "content": cited[0]["sentence"]}
-    passage = dialogue["documents"][cited[0]["document"] if cited else 0]
-    return {**reply, "content": chat({**dialogue, "documents": [passage]}, knowledge=cited, **options)["content"]}
 
 
 def _said(reply: Message) -> str:

@@ -1,0 +1,52 @@
+"""Text files, however they were saved."""
+
+import codecs
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from ..limits_kgd import MAX_FILE_BYTES, DialogueError, require_within
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error("kgd-windows-1252", _as_windows_1252)
+
+
+def decoded(data: Any) -> IO[str]:
+    """A buffered stream of bytes as text, in UTF-8, UTF-16 or Windows-1252."""
+    encoding = json.detect_encoding(data.peek(4)[:4])
+    return io.TextIOWrapper(data, encoding, "kgd-windows-1252" if encoding == "utf-8" else "strict")
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Streams a file's text, gzipped or not."""
+    with path.open("rb") as file:
+        data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        try:
+            with decoded(data) as text:
+                yield text
+        except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise DialogueError(f"{path}: not a whole text file ({error})") from None
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        text = within_limit(file.read(MAX_FILE_BYTES + 1), str(path))
+    if text.count("\0", 0, 1024) > 1:
+        raise DialogueError(f"{path}: not a text file")
+    return text
+
+
+def within_limit(text: str, where: str) -> str:
+    require_within(len(text), MAX_FILE_BYTES, "characters to read at once", where=where, at_least=True)
+    return text

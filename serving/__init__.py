@@ -1,0 +1,1 @@
+"""Conversations, as the terminal and the web page hold them."""
