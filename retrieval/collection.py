@@ -1,154 +1,227 @@
 """Documents that are split and indexed once, so that a turn costs the same however many there are."""
 
+import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
-import numpy as np
-from tqdm.auto import tqdm
+from . import updating
+from .embedding import Embedder, as_embedder
+from .history import read_history
+from .memory import MemoryStore
+from .passages import NO_SOURCE, validate_entry
+from .search import Hit, search
+from .store import FileRecord, Store, View
+from .updating import Changes, Paths
 
-from ..dialogue_kgd import Document, Message, validate_dialogue, validate_document
-from ..documents.reading import find_files, read_documents
-from ..limits_kgd import MAX_PASSAGES, require_within
-from ..turns_kgd import Passage, as_document, cut_passages, split_documents
-from .bm25 import Bm25Index
-
-_PASSAGE_SENTENCES = 6
-_FOR_THE_QUESTION = 6
-"""How many passages the last message retrieves by itself."""
-_RETRIEVED = 10
-_RECENT_MESSAGES = 40
-_FADING = 0.5
-"""After the question come the last citation and two earlier questions, each counting this much less."""
+_logger = logging.getLogger(__name__)
+_CITING = ("knowledge", "citations", "candidates")
 
 
 class Collection:
-    """Documents to chat with. BM25 narrows them to ten passages for each turn, and the model chooses among those.
+    """Documents to chat with. A search narrows them to 2,000 words for each turn, and the model chooses among those.
+
+    Threads can share a collection, and can search it while it is being updated.
 
     Args:
-        documents: In the dialogue format. One may also have a `file` and a `page`, which its citations repeat, and a
-            `context`, such as the headings above its own, which helps to find it.
+        documents: In the dialogue format. One may also have a `file`, `page`, `id`, `url` and `metadata`, which its
+            citations repeat; a `context`, such as the headings above its own, which helps to find it; and
+            `passage_starts`, the indexes of the sentences that open its passages. Without any, it starts empty.
+        embedder: To search by meaning as well as by words: a folder, a Hub id or an `Embedder`.
+        wait: With `False`, passages are embedded in the background, and words alone serve until that is done.
+        note: Is given each notice, such as that a page could not be read. By default they are logged.
 
     Attributes:
-        documents: The documents, which a citation's `document` indexes.
-        skipped: After `from_paths`, each file that was left out, with the reason.
+        skipped: Each file that the last update left out, with the reason.
+
+    Example:
+        ```python
+        collection = Collection([{"title": "Pool", "text": "A day pass costs 7 euros."}])
+        reply = collection.answer(kgd.load(), [{"role": "user", "content": "How much is a day pass?"}])
+        ```
     """
 
-    def __init__(self, documents: Iterable[Any]) -> None:
+    def __init__(
+        self,
+        documents: Iterable[Any] | None = None,
+        *,
+        embedder: Embedder | str | os.PathLike[str] | None = None,
+        wait: bool = True,
+        note: Callable[[str], object] = _logger.warning,
+    ) -> None:
         if isinstance(documents, str | Mapping):
             raise TypeError("Collection takes a list of documents. For files, use Collection.from_paths.")
-        self.documents: list[dict[str, Any]] = []
+        store = MemoryStore(as_embedder(embedder), note)
+        self._store: Store = store
+        self._note = note
         self.skipped: dict[str, str] = {}
-        self._passages: list[Passage] = []
-        seen = set()
-        for number, given in enumerate(documents):
-            document = validate_document(given, f"documents[{number}]")
-            extras = (
-                {name: given.get(name) for name in ("file", "page", "context")} if isinstance(given, Mapping) else {}
-            )
-            self.documents.append({**document, **extras})
-            pool = [sentence._replace(document=number) for sentence in split_documents([document])]
-            for passage in cut_passages(pool, _PASSAGE_SENTENCES):
-                if (key := self._indexed_text(passage)) not in seen:
-                    seen.add(key)
-                    self._passages.append(passage)
-            require_within(len(self._passages), MAX_PASSAGES, "passages", at_least=True)
-        if not self._passages:
+        if documents is None:
+            return
+        with store.writing() as writer:
+            for number, given in enumerate(documents):
+                document = validate_entry(given, f"documents[{number}]")
+                name = str(document.get("file") or "")
+                writer.add(document, FileRecord(name, name) if name else None)
+        if not len(store):
             raise ValueError("The documents hold no text.")
-        self._index = Bm25Index(list(map(self._indexed_text, self._passages)), stem=True)
+        if wait:
+            self.wait()
 
     @classmethod
-    def from_paths(cls, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> "Collection":
-        """Reads files and folders of text, Markdown, HTML, PDF, DOCX, JSON and JSON Lines."""
-        documents, skipped = [], {}
-        files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
-        for file in tqdm(files, desc="Reading", unit=" files", delay=2, disable=None, leave=False):
-            try:
-                documents += read_documents(file)
-            except ValueError as error:
-                skipped[str(file)] = str(error)
-        if not documents:
+    def from_paths(
+        cls,
+        paths: Paths,
+        *,
+        embedder: Embedder | str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+        wait: bool = True,
+        note: Callable[[str], object] = _logger.warning,
+    ) -> "Collection":
+        """Reads files and folders into memory.
+
+        Args:
+            paths: One or several. Hidden files are passed over, and those that cannot be read are `skipped`.
+            embedder: As for `Collection`, and so are `wait` and `note`.
+            encoding: Of text files, where the usual guess is wrong.
+
+        Returns:
+            The collection. If no file could be read, `ValueError` gives the reasons.
+
+        Example:
+            ```python
+            collection = Collection.from_paths(["handbook", "manual.pdf"], embedder="intfloat/e5-small-v2")
+            ```
+        """
+        collection = cls(None, embedder=embedder, note=note)
+        skipped = collection.update(paths, encoding=encoding, wait=wait).skipped
+        if not len(collection):
             reasons = "".join(f" {file}: {reason.rstrip('.')}." for file, reason in list(skipped.items())[:3])
             raise ValueError(f"There is no document to read.{reasons}")
-        collection = cls(documents)
-        collection.skipped = skipped
         return collection
 
     def __len__(self) -> int:
         """The number of passages."""
-        return len(self._passages)
+        return len(self._store)
 
-    def answer(self, chat: Any, messages: Sequence[Any], **options: Any) -> dict[str, Any]:
-        """The next message from the pipeline `chat`, under its `options`. Citations also have `file` and `page`."""
-        recent = self._recent(messages)
-        passages = self._search(recent)
-        dialogue = {"messages": recent, "documents": list(map(self._as_document, passages))}
-        reply = chat(dialogue, **options)
-        for name in reply.keys() & {"knowledge", "candidates"}:
-            reply[name] = [self._placed(citation, passages) for citation in reply[name]]
+    @property
+    def documents(self) -> Any:
+        """What a citation's `document` indexes: a list, or for a lasting index a mapping that is read on demand."""
+        return self._store.documents
+
+    @property
+    def files(self) -> list[str]:
+        """The files, as citations name them, sorted."""
+        return sorted({record.name for record in self._store.records().values()})
+
+    def update(self, paths: Paths, *, encoding: str | None = None, wait: bool = True) -> Changes:
+        """Reads the files at these paths that are new or changed, and forgets those that are gone from them.
+
+        Args:
+            paths: Files and folders. The collection's other files stay as they are.
+            encoding: Of text files, where the usual guess is wrong.
+            wait: As for `Collection`. A lasting index always waits.
+
+        Returns:
+            What was `added`, `changed`, `removed` and `skipped`.
+
+        Example:
+            ```python
+            print(collection.update("handbook").changed)
+            ```
+        """
+        changes = updating.update(self._store, paths, encoding, self._note)
+        self.skipped = changes.skipped
+        if wait:
+            self.wait()
+        return changes
+
+    def remove(self, paths: Paths) -> Changes:
+        """Takes files out of the collection, and leaves them on the disk.
+
+        Args:
+            paths: Files and folders, or names from `files`. One that matches nothing is a `FileNotFoundError`.
+
+        Returns:
+            What was `removed`.
+
+        Example:
+            ```python
+            collection.remove("handbook/drafts")
+            ```
+        """
+        return updating.remove(self._store, paths)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Waits until no passage is left to embed, or for `timeout` seconds, and returns whether none is."""
+        return self._store.wait(timeout)
+
+    def search(
+        self, messages: Sequence[Any], k: int | None = None, *, files: str | Iterable[str] | None = None
+    ) -> list[dict[str, Any]]:
+        """The passages that the next message would choose from, best first.
+
+        Args:
+            messages: The conversation so far.
+            k: Give this many of the best, in place of what a turn is handed.
+            files: Only in the files that match one of these patterns, each a whole name or its last parts.
+
+        Returns:
+            A document for each passage, with its `score`, the `matches` behind that, and what its citations would say
+            of it: `document`, `file`, `page` and the like.
+
+        Example:
+            ```python
+            best = collection.search([{"role": "user", "content": "Can I carry leave over?"}], k=5, files=["hr/*"])
+            ```
+        """
+        if k is not None and (not isinstance(k, int) or k < 1):
+            raise ValueError(f"k must be a whole number of 1 or more, not {k!r}.")
+        view = self._view(files)
+        hits = search(view, read_history(view, messages).query, k)
+        return [{**hit.as_document(), **hit.passage.origin()} for hit in hits]
+
+    def answer(
+        self, chat: Any, messages: Sequence[Any], *, files: str | Iterable[str] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """The next message, from the passages that `search` finds.
+
+        Args:
+            chat: The pipeline.
+            messages: The conversation so far.
+            files: As for `search`.
+            **options: The pipeline's.
+
+        Returns:
+            The reply. Its citations are placed in `documents`, and have their `file`, `page` and the like.
+
+        Example:
+            ```python
+            messages.append(collection.answer(chat, messages, num_candidates=3))
+            ```
+        """
+        view = self._view(files)
+        history = read_history(view, messages)
+        hits = search(view, history.query)
+        reply = chat({"messages": history.messages, "documents": [hit.as_document() for hit in hits]}, **options)
+        for name in reply.keys() & _CITING:
+            reply[name] = [_placed(citation, hits) for citation in reply[name]]
         return reply
 
-    def search(self, messages: Sequence[Any]) -> list[Document]:
-        """The passages that the next message would choose from."""
-        return list(map(self._as_document, self._search(self._recent(messages))))
-
-    def _recent(self, messages: Sequence[Any]) -> list[Message]:
-        """The newest messages, in which a citation of this collection has the title that the model saw."""
-        given = list(messages)[-_RECENT_MESSAGES:]
-        recent = validate_dialogue({"messages": given})["messages"]
-        for message, original in zip(recent, given, strict=True):
-            for entry, citation in zip(message["knowledge"] or [], original.get("knowledge") or [], strict=True):
-                number = citation.get("document") if isinstance(citation, Mapping) else None
-                known = self.documents[number : number + 1] if isinstance(number, int) else []
-                if known and known[0]["title"] == entry["title"]:
-                    entry["title"] = self._title(number)
-        return recent
-
-    def _title(self, number: int | None) -> str:
-        """Many files have a `Warranty` section, so the model is also told whose this is."""
-        document = self.documents[number or 0]
-        return f"{document['title']} ({document['context']})" if document.get("context") else document["title"]
-
-    def _as_document(self, passage: Passage) -> Document:
-        return as_document(passage, self._title(passage[0].document))
-
-    def _indexed_text(self, passage: Passage) -> str:
-        folder = Path(self.documents[passage[0].document or 0].get("file") or "").parent.name
-        return " ".join([folder, self._title(passage[0].document), *(sentence.text for sentence in passage)])
-
-    def _search(self, messages: Sequence[Message]) -> list[Passage]:
-        """A new subject is found by the last message alone, and a follow-up by what came before it too."""
-        asked = [message["content"] or "" for message in reversed(messages) if message["role"] == "user"]
-        said = (text for message in reversed(messages) if message["role"] == "assistant" and (text := _said(message)))
-        question, *earlier = (self._index.scores(text) for text in ["".join(asked[:1]), next(said, ""), *asked[1:3]])
-        # Scaled alike, so that a long earlier reply does not drown a short question, nor the reverse.
-        together = sum(_FADING**age * row / (row.max() or 1) for age, row in enumerate([question, *earlier]))
-        rows = [row for row in _best(question, _FOR_THE_QUESTION) if question[row] > 0]
-        rows += [row for row in _best(earlier[0], 1) if earlier[0][row] > 0]
-        rows = list(dict.fromkeys(rows + _best(np.asarray(together), _RETRIEVED)))[:_RETRIEVED]
-        return [self._passages[row] for row in sorted(rows)]
-
-    def _placed(self, citation: Mapping[str, Any], passages: Sequence[Passage]) -> dict[str, Any]:
-        """A citation of one of the passages, as a citation of the collection."""
-        if citation["document"] is None:
-            return {**citation, "file": None, "page": None}
-        passage = passages[citation["document"]]
-        starts = list(accumulate((len(sentence.text) + 1 for sentence in passage), initial=0))
-        sentence = passage[starts.index(citation["start"])]
-        document = self.documents[sentence.document or 0]
-        return {**citation, **sentence.cite(), "file": document.get("file"), "page": document.get("page")}
+    def _view(self, files: str | Iterable[str] | None) -> View:
+        if files is None:
+            return self._store.view()
+        patterns = [files] if isinstance(files, str) else list(files)
+        return self._store.view([record for record in self._store.records().values() if _matches(record, patterns)])
 
 
-def _said(reply: Message) -> str:
-    """What a reply cited. If that is not known, its own words."""
-    cited = [f"{entry['title']} {entry['sentence']}" for entry in reply["knowledge"] or []]
-    return " ".join(cited) if reply["knowledge"] is not None else reply["content"] or ""
+def _matches(record: FileRecord, patterns: Sequence[str]) -> bool:
+    """A name with brackets in it also matches itself."""
+    name = record.name.replace(os.sep, "/")
+    return any(name == pattern or fnmatchcase(f"/{name}", f"*/{pattern.lstrip('/')}") for pattern in patterns)
 
 
-def _best(scores: np.ndarray, count: int) -> list[int]:
-    """The rows of the highest scores, best first, without sorting them all. The earlier row wins a tie."""
-    threshold = np.partition(scores, -count)[-count] if len(scores) > count else -np.inf
-    rows = np.concatenate([np.flatnonzero(scores > threshold), np.flatnonzero(scores == threshold)[:count]])
-    return rows[np.argsort(-scores[rows], kind="stable")][:count].tolist()
+def _placed(citation: Mapping[str, Any], hits: Sequence[Hit]) -> dict[str, Any]:
+    if citation["document"] is None:
+        return {**citation, **NO_SOURCE}
+    return hits[citation["document"]].passage.place(citation)

@@ -1,0 +1,66 @@
+"""What a conversation's messages say about where to look next."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..dialogue_kgd import Message, validate_dialogue
+from .passages import Passage
+from .search import Query, locate
+from .store import View
+
+_RECENT_MESSAGES = 40
+
+
+class History(NamedTuple):
+    """The newest `messages`, in which citations have the titles that the model saw, and the `query` that they make."""
+
+    messages: list[Message]
+    query: Query
+
+
+def read_history(view: View, given: Sequence[Any]) -> History:
+    if isinstance(given, str | Mapping):
+        raise TypeError('messages is a list, such as [{"role": "user", "content": "..."}].')
+    given = list(given)[-_RECENT_MESSAGES:]
+    messages = validate_dialogue({"messages": given})["messages"]
+    cited = [list(_numbered_citations(*pair)) for pair in zip(messages, given, strict=True)]
+    sections = view.sections({number for entries in cited for _, number in entries if number is not None})
+    passage = _last_cited(view, messages, cited, sections)
+    for entry, number in (pair for entries in cited for pair in entries):
+        if number in sections and sections[number][0].title == entry["title"]:
+            entry["title"] = sections[number][0].heading
+    asked = [message["content"] or "" for message in reversed(messages) if message["role"] == "user"]
+    question, earlier = [*asked, "", ""][:2]
+    if passage is None:
+        return History(messages, Query(question, earlier))
+    section = sections.get(passage.document) or view.sections([passage.document])[passage.document]
+    return History(messages, Query(question, earlier, section[passage.position : passage.position + 2]))
+
+
+def _numbered_citations(message: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[tuple[Any, int | None]]:
+    """Validation leaves out the number of a citation's document, so that is read from the message as given."""
+    for name in ("knowledge", "citations"):
+        for place, entry in enumerate(message.get(name) or []):
+            original = given[name][place]
+            number = original.get("document") if isinstance(original, Mapping) else None
+            yield entry, number if isinstance(number, int) and 0 <= number < 2**63 else None
+
+
+def _last_cited(
+    view: View,
+    messages: Sequence[Message],
+    cited: Sequence[Sequence[tuple[Any, int | None]]],
+    sections: Mapping[int, Sequence[Passage]],
+) -> Passage | None:
+    """Replies that cited nothing are passed over. A citation's number may be missing, or from before an update."""
+    for message, entries in zip(reversed(messages), reversed(cited), strict=True):
+        if entries:
+            entry, number = entries[-1]
+            section = sections.get(number, []) if number is not None else []
+            held = (
+                passage for passage in section if passage.title == entry["title"] and passage.holds(entry["sentence"])
+            )
+            return next(held, None) or locate(view, entry["sentence"], entry["title"], quoted=True)
+        if message["role"] == "assistant" and message["knowledge"] is None and message["content"]:
+            return locate(view, message["content"])
+    return None
