@@ -16,7 +16,7 @@ from markdown_it.token import Token
 from ..files.text import read_text
 from ..limits_kgd import MAX_FILE_BYTES, MAX_NESTING, require_within
 from .blocks import Block, table_rows
-from .plain import front_matter
+from .front_matter import front_matter
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = set(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .blocks import Block, table_rows
+from .front_matter import front_matter
 
 _MARKER = re.compile(r"\s*(?:[-*+\u2013]\s+|[\u2022\u25cf\u25e6\u25aa\u00b7\uf0b7]\s*|\(?\d{1,2}[.)]\s+|\(?[a-z]\)\s+)")
 _RULE = re.compile(r"[\s|:+]*[-=_*~]{3}[-=_*~\s|:+]*")
@@ -12,17 +13,7 @@ _CELL_GAP = re.compile(r"\t| {3,}|\|")
 _NARROWEST_WRAP = 40
 _FULL_LINE = 0.7
 _MINOR_WORDS = {"a", "an", "and", "at", "for", "in", "of", "on", "or", "the", "to", "with", "&", "-"}
-_FRONT_MATTER = re.compile(r"\s*(---|\+\+\+)[ \t]*\n(.{1,10000}?)\n(?:\1|\.\.\.)[ \t]*(?:\n|$)", re.DOTALL)
 _NO_SPACES = re.compile(r"[\u3000-\u30ff\u4e00-\u9fff\uff00-\uffef]")
-
-
-def front_matter(text: str) -> tuple[list[Block], str]:
-    """The title in a text's YAML or TOML front matter, as its outermost heading, and the text after it."""
-    front = _FRONT_MATTER.match(text)
-    if not front or not re.search(r"^[\w-]+ ?[:=]", front[2].lstrip()[:200], re.MULTILINE):
-        return [], text
-    titles = re.findall(r"^title\s*[:=]\s*[\"']?(.+?)[\"']?[ \t]*$", front[2], re.MULTILINE)
-    return [Block("heading", title) for title in titles[:1]], text[front.end() :]
 
 
 def text_blocks(text: str) -> Iterator[Block]:

@@ -165,6 +165,19 @@ def test_shapes_of_text(tmp_path, name, text, sentences):
     assert read(tmp_path, name, text) == sentences
 
 
+@pytest.mark.parametrize(
+    ("front", "title"),
+    [
+        ("---\ntitle: >\n  Pool\n  rules\n---", "Pool rules"),
+        ("---\ntitle: 1.10  # a version\n...", "1.10"),
+        ("+++\ntitle = 'Pool rules'\n+++", "Pool rules"),
+    ],
+)
+def test_front_matter_gives_the_title(tmp_path, front, title):
+    (tmp_path / "a.txt").write_text(f"{front}\nNo diving.")
+    assert sections(tmp_path / "a.txt") == {title: ["No diving."]}
+
+
 @given(
     st.lists(
         st.sampled_from(["tea", "Tea", "was", "brewed.", "1984", "leaves,", "\n", "\n\n", "🍵", "お茶"]), max_size=40
