@@ -17,6 +17,9 @@ _WINDOW = 20_000
 """The splitter is given this many characters at a time, since on some scripts it takes quadratic time."""
 _PIECE = re.compile(r".{1,1000}\Z|.{500,999}\s|.{1000}", re.DOTALL)
 """Cuts a sentence of more than 1,000 characters, at spaces if it has any, so that all of it can be cited."""
+_SHORT_WORD_AND_STOP = re.compile(r"(?<![\w-])([A-Za-z]{1,6})\. $")
+_QUALIFIERS = {"approx", "appr", "avg", "ca", "esp", "est", "ex", "excl", "incl", "max", "min", "para", "ref", "tel"}
+"""Abbreviations that stand before a figure or an acronym, and that the splitter does not know."""
 
 
 class Sentence(NamedTuple):
@@ -58,9 +61,22 @@ def _sentence_spans(text: str) -> list[tuple[int, int]]:
         found.update(start for start in window if start > offset)
         last = max(window, default=0)
         offset = last if offset + _WINDOW // 2 < last and offset + _WINDOW < len(text) else offset + _WINDOW
-    starts = sorted(found)
+    starts = [0]
+    for start in sorted(found)[1:]:
+        if not _follows_abbreviation(text[starts[-1] : start], text[start : start + 3]):
+            starts.append(start)
     spans = zip(starts, [*starts[1:], len(text)], strict=True)
     return [piece.span() for start, end in spans for piece in _PIECE.finditer(text, start, end)]
+
+
+def _follows_abbreviation(sentence: str, following: str) -> bool:
+    """In a text that has capitals, a short word's full stop ends no sentence if lower case comes next."""
+    last = _SHORT_WORD_AND_STOP.search(sentence[-12:])
+    if not last or len(sentence) > 500:
+        return False
+    if following[:1].islower():
+        return last[1].lower() in _QUALIFIERS or not sentence.islower()
+    return last[1].lower() in _QUALIFIERS and not following.istitle()
 
 
 def split_documents(documents: Sequence[Document]) -> list[Sentence]:

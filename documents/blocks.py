@@ -1,37 +1,68 @@
-"""What every reader makes of a file: a run of blocks. Headings cut it into sections of sentences."""
+"""What every reader makes of a file: a run of blocks."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, repeat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat, zip_longest
 from typing import Literal, NamedTuple
 
-from ..dialogue_kgd import Kind
-from ..turns_kgd import split_documents
+from .sizing import AIM, grouped, sentences_of, size
 
-_SHORT_ITEM_WORDS = 5
-_LONGEST_JOINED = 300
+Note = Callable[[str], object]
+"""Is told, in plain words, of a part of a file that could not be read."""
+
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*\w{0,3}")
-_LONGEST_SECTION = 6_000
-_INVISIBLE = re.compile(r"[\x00\u00ad\u200b\ufeff]")
+_LONGEST_ROW_NAME = 15
+_WIDEST_SPAN = 50
 
 
 class Block(NamedTuple):
-    """A `row` of a table is cited whole. `level` is a heading's, from 1."""
+    """A stretch of a file. A numbered `item` has its number in its text, and a `term` is what a definition defines.
 
-    kind: Literal["heading", "paragraph", "item", "row", "code"]
+    A heading's `level` counts from 1. Any other block's is the number of items and terms that it stands inside.
+    """
+
+    kind: Literal["heading", "paragraph", "item", "term", "row", "code"]
     text: str
     level: int = 0
     page: int | None = None
+    page_label: str | None = None
+    sheet: str | None = None
+    slide: int | None = None
 
 
-class Section(NamedTuple):
-    """`headings` run from the outermost to the section's own."""
+class Cell(NamedTuple):
+    text: str
+    rows: int = 1
+    columns: int = 1
 
-    headings: tuple[str, ...]
-    sentences: list[str]
-    kinds: list[Kind]
-    page: int | None
+
+def list_item(content: Iterable[Block], number: str = "") -> Iterator[Block]:
+    """The item whose text is the first paragraph of `content`, with the rest inside it."""
+    blocks = [block for block in content if block.text.strip()]
+    if blocks:
+        text = blocks.pop(0).text.strip() if blocks[0].kind == "paragraph" else ""
+        yield Block("item", f"{number} {text}")
+        yield from _inside(blocks)
+
+
+def definition(term: str, content: Iterable[Block]) -> Iterator[Block]:
+    yield Block("term", term)
+    yield from _inside(content)
+
+
+def _inside(blocks: Iterable[Block]) -> Iterator[Block]:
+    return (block if block.kind == "heading" else block._replace(level=block.level + 1) for block in blocks)
+
+
+def ordinal(number: int, style: str) -> str:
+    """A list's number in the style of `1`, `a`, `A`, `i` or `I`."""
+    if style not in ("a", "A", "i", "I") or not 0 < number < 400:
+        return str(number)
+    if style in "aA":
+        return chr(ord(style) + (number - 1) % 26) * ((number + 25) // 26)
+    digits = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"]
+    roman = "c" * (number // 100) + digits[number // 10 % 10].translate(str.maketrans("ivx", "xlc"))
+    return roman + digits[number % 10] if style == "i" else (roman + digits[number % 10]).upper()
 
 
 def reads_like_header(row: Sequence[str]) -> bool:
@@ -39,63 +70,56 @@ def reads_like_header(row: Sequence[str]) -> bool:
     return len(row) > 2 and not any(_FIGURE.fullmatch(cell.strip()) for cell in row)
 
 
+def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> Iterator[Block]:
+    """A cell is repeated wherever it spans, so that every row stands alone. Several header rows become one."""
+    grid: list[dict[int, str]] = [{} for _ in lines]
+    for top, line in enumerate(lines):
+        left = 0
+        for cell in line:
+            while left in grid[top]:
+                left += 1
+            for row in grid[top : top + cell.rows]:
+                row |= dict.fromkeys(range(left, left + min(cell.columns, _WIDEST_SPAN)), cell.text.strip())
+    rows = [[row.get(column, "") for column in range(1 + max(row, default=0))] for row in grid]
+    for place, line in enumerate(lines):
+        if len(line) == 1 and line[0].columns >= len(rows[place]) and place >= (header_rows or 0):
+            rows[place] = [line[0].text]  # Across the whole table, it belongs to no column.
+    if header_rows:
+        columns = zip_longest(*rows[:header_rows], fillvalue="")
+        rows[:header_rows] = [[" ".join(dict.fromkeys(column)) for column in columns]]
+    yield from (Block("row", row) for row in table_rows(rows, None if header_rows is None else bool(header_rows)))
+
+
 def table_rows(rows: Sequence[Sequence[str]], has_header: bool | None = None) -> Iterator[str]:
-    """Each row as `Column: cell; Column: cell`. Unless told, a first row is a header if it reads like one."""
+    """Each row as `Column: cell; Column: cell`, and a long one in parts that each name it.
+
+    Unless told, a first row is a header if it reads like one.
+    """
     rows = [[" ".join(cell.split()) for cell in row] for row in rows]
+    header: Sequence[str] = []
     if len(rows) > 1 and any(rows[0]) and (reads_like_header(rows[0]) if has_header is None else has_header):
-        for row in rows[1:]:
-            named = zip(chain(rows[0], repeat("")), row, strict=False)
-            yield "; ".join(f"{name}: {cell}" if name else cell for name, cell in named if cell)
+        header, *rows = rows
+    for row in rows:
+        cells = [(name, cell) for name, cell in zip(chain(header, repeat("")), row, strict=False) if cell]
+        yield from map((": " if len(row) == 2 and not header else "; ").join, _row_parts(cells))
+
+
+def _row_parts(cells: Sequence[tuple[str, str]]) -> list[list[str]]:
+    texts = [_named(*cell) for cell in cells]
+    if sum(map(size, texts)) <= AIM:
+        return [texts]
+    # A row is named by its first cell, and by the next too if the first is only a number.
+    leading = texts[: 2 if _FIGURE.fullmatch(cells[0][1]) and size(" ".join(texts[:2])) <= _LONGEST_ROW_NAME else 1]
+    if size(leading[0]) > _LONGEST_ROW_NAME or len(leading) == len(cells):
+        name, rest = [" ".join(texts[0].split()[:_LONGEST_ROW_NAME])[:150] + " \u2026"], cells
     else:
-        yield from ((": " if len(row) == 2 else "; ").join(filter(None, row)) for row in rows)
+        name, rest = leading, cells[len(leading) :]
+    pieces = [
+        _named(column, " ".join(part)) for column, cell in rest for part in grouped(sentences_of(cell), size, AIM)
+    ]
+    parts = grouped(pieces, size, AIM)
+    return [part if rest is cells and part is parts[0] else [*name, *part] for part in parts]
 
 
-def sections(blocks: Iterable[Block]) -> Iterator[Section]:
-    cleaned = (block._replace(text=_clean(block.text)) for block in blocks)
-    kept = _with_short_lists_joined([block for block in cleaned if block.text])
-    open_headings: list[Block] = []
-    placed = []
-    for block, following in zip(kept, [*kept[1:], None], strict=False):
-        if block.kind == "heading":
-            open_headings = [heading for heading in open_headings if heading.level < block.level]
-            if following and (following.kind != "heading" or following.level > block.level):
-                open_headings.append(block)
-                continue  # Otherwise nothing stands under it, so it is text that was only set large.
-        placed.append((tuple(heading.text for heading in open_headings), block))
-    for (headings, page), group in groupby(placed, key=lambda entry: (entry[0], entry[1].page)):
-        sentences = [(sentence, _kind(block)) for _, block in group for sentence in _sentences(block)]
-        for start in range(0, len(sentences), _LONGEST_SECTION):
-            part = sentences[start : start + _LONGEST_SECTION]
-            yield Section(headings, [text for text, _ in part], [kind for _, kind in part], page)
-
-
-def _kind(block: Block) -> Kind:
-    return "prose" if block.kind == "heading" or block.kind == "paragraph" else block.kind
-
-
-def _clean(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
-
-
-def _sentences(block: Block) -> list[str]:
-    if block.kind == "row" and len(block.text) <= 2 * _LONGEST_JOINED:
-        return [block.text]
-    return [sentence.text for sentence in split_documents([{"title": "", "text": block.text}])]
-
-
-def _with_short_lists_joined(blocks: Sequence[Block]) -> list[Block]:
-    """`Bring:`, `a towel` and `a lock` answer nothing apart, so they become one sentence."""
-    joined: list[Block] = []
-    for is_list, group in groupby(blocks, key=lambda block: block.kind in ("item", "code")):
-        items = list(group)
-        text = "; ".join(item.text.rstrip(".,;") for item in items) if len(items) > 1 else items[0].text
-        is_short = len(items) == 1 or len(text.split()) <= _SHORT_ITEM_WORDS * len(items)
-        if not (is_list and is_short and len(text) <= _LONGEST_JOINED):
-            joined += items
-        elif joined and joined[-1].kind == "paragraph" and joined[-1].text.endswith(":"):
-            joined[-1] = joined[-1]._replace(kind=items[0].kind, text=f"{joined[-1].text} {text}")
-        elif any(item.text.endswith((".", "!", "?")) for item in items):
-            joined += items
-        else:
-            joined.append(items[0]._replace(text=text))
-    return joined
+def _named(column: str, cell: str) -> str:
+    return f"{column.removesuffix(':')}: {cell}" if column else cell

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pdfplumber
 
 from ..limits_kgd import MAX_PDF_PAGES, require_within
-from .blocks import Block, reads_like_header, table_rows
+from .blocks import Block, Note, reads_like_header, table_rows
 from .plain import reflow
 
 _HEADING_SCALE = 1.15
@@ -30,7 +30,7 @@ class _Line(NamedTuple):
     is_row: bool = False
 
 
-def pdf_blocks(path: Path) -> Iterator[Block]:
+def pdf_blocks(path: Path, note: Note) -> Iterator[Block]:
     with pdfplumber.open(path) as pdf:
         require_within(len(pdf.pages), MAX_PDF_PAGES, "pages")
         headers: dict[int, list[str]] = {}

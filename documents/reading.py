@@ -1,8 +1,10 @@
 """Files and folders to documents, one for each section."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,24 @@ from ..files.text import read_text
 from ..limits_kgd import MAX_FILE_BYTES, MAX_FILES, require_within
 from ..overlap_kgd import words
 from ..turns_kgd import split_documents
-from .blocks import Block, Section, sections
+from .blocks import Block, Note
 from .plain import text_blocks
+from .sections import Section, sections
+from .sizing import MOST, grouped, size
 
-_THROUGH_A_LIBRARY = {
-    **dict.fromkeys([".md", ".markdown"], ("markup", "markdown_blocks")),
-    **dict.fromkeys([".html", ".htm"], ("markup", "html_blocks")),
-    ".docx": ("markup", "word_blocks"),
-    ".pdf": ("pdf", "pdf_blocks"),
+_READERS = {
+    ".txt .text": ("plain", "text_blocks", "text"),
+    ".md .markdown": ("markdown", "markdown_blocks", "text"),
+    ".rst": ("rst", "rst_blocks", "text note"),
+    ".html .htm .xhtml": ("html", "html_blocks", "path encoding"),
+    ".docx": ("word", "word_blocks", "path note"),
+    ".pdf": ("pdf", "pdf_blocks", "path note"),
 }
-_TEXT = (".txt", ".text", ".rst", "")
+"""For each kind of file: the module, which is imported when first needed, its reader, and what that takes."""
+_BY_SUFFIX = {suffix: reader for suffixes, reader in _READERS.items() for suffix in suffixes.split()}
 _JSON = (".json", ".jsonl")
-SUFFIXES = [suffix for suffix in (*_TEXT, *_THROUGH_A_LIBRARY, *_JSON) if suffix]
+SUFFIXES = [*_BY_SUFFIX, *_JSON]
+_OWN_FIELDS = ("id", "url", "metadata")
 
 
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -50,56 +58,97 @@ def _walk(folder: Path) -> Iterator[Path]:
     yield from (Path(error.filename) for error in unreadable)
 
 
-def read_documents(path: Path, name: str | None = None) -> list[dict[str, Any]]:
-    """A file's sections, each with its `file` and `page`. Raises `ValueError` with the reason if there are none."""
+def read_documents(
+    path: Path,
+    name: str | None = None,
+    *,
+    root: Path | None = None,
+    encoding: str | None = None,
+    note: Note = lambda warning: None,
+) -> list[dict[str, Any]]:
+    """Reads one file into documents, one for each section.
+
+    Args:
+        path: The file.
+        name: What citations call it, if not its path.
+        root: The folder that it was found in. The folders between the two become part of its `context`.
+        encoding: That of a text file, such as `cp1251`, where it is not told rightly from the bytes.
+        note: Is called with a warning for each part that could not be read, such as a page without text.
+
+    Returns:
+        Documents with `title`, `sentences`, their `kinds`, `passage_starts` (indexes into `sentences`), `context` (the
+        folders, file and headings above), `file` and `page`. Where they apply, also `page_label` (the page's printed
+        number), `sheet`, `slide`, and a JSON record's own `id`, `url` and `metadata`.
+
+    Raises:
+        ValueError: With the reason, if nothing can be read.
+
+    Example:
+        >>> read_documents(Path("examples/documents/pool.md"))[0]["passage_starts"][0]
+        0
+    """
     name = name or os.fsencode(path).decode(errors="replace")
     try:
-        found = [section for section in _sections(path) if section.sentences]
+        found = [section for section in _sections(path, encoding, note) if section.fields["sentences"]]
     except ImportError as error:
         raise ValueError(f'reading it needs {error.name}, from the extra: pip install ".[documents]"') from None
     except DialogueError as error:
         raise ValueError(str(error).removeprefix(str(path)).lstrip(":, ")) from None
     except ValueError:
         raise
-    except Exception as error:  # Each library has its own errors for a damaged or locked file.
-        raise ValueError(f"it could not be read ({str(error) or repr(error)})") from None
+    except OSError as error:
+        raise ValueError(f"it could not be read ({error.strerror or error})") from None
+    except RecursionError:
+        raise ValueError("its parts are nested too deeply") from None
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        raise ValueError(f"it could not be read, and may be damaged ({str(error) or repr(error)})") from None
     if not found:
         raise ValueError("it has no text")
-    place = Path(name)
-    stem = ((place.stem.lower() in ("index", "readme") and place.parent.name) or place.stem).replace("_", " ")
+    places = _places(path, Path(name), root)
     return [
         {
-            "title": headings[-1] if headings else stem,
-            "sentences": sentences,
-            "kinds": kinds,
-            "context": ", ".join([*dict.fromkeys(headings[:-1]), *([stem] if _adds_to(headings, stem) else [])]),
+            "title": headings[-1] if headings else places[-1],
+            **fields,
+            "context": _context(places, headings),
             "file": name,
-            "page": page,
         }
-        for headings, sentences, kinds, page in found
+        for headings, fields in found
     ]
 
 
-def _adds_to(headings: Sequence[str], stem: str) -> bool:
-    return bool(headings) and not set(words(stem)) <= set(words(" ".join(headings)))
+def _places(path: Path, name: Path, root: Path | None) -> list[str]:
+    """The folders below `root` and then the file, in words, without the numbers that only put files in order."""
+    folders = path.parent.relative_to(root).parts if root and path.parent.is_relative_to(root) else ()
+    stem = Path(name.name.removesuffix(".gz")).stem
+    stem = (stem.lower() in ("index", "readme") and name.parent.name) or stem
+    parts = (os.fsencode(part).decode(errors="replace") for part in (*folders, stem))
+    return [re.sub(r"^0\d*[-_. ]+(?=[^\W\d])|_|(?<=[^\W\d])-(?=[^\W\d])", " ", part).strip() or part for part in parts]
 
 
-def _sections(path: Path) -> Iterator[Section]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+def _context(places: Sequence[str], headings: Sequence[str]) -> str:
+    """What stands above a section's title. A folder or file is left out if the headings already say as much."""
+    titles = headings or places[-1:]
+    said = set(words(" ".join(titles)))
+    new = [place for place in places if not set(words(place)) <= said]
+    return ", ".join(part for part in dict.fromkeys([*new, *titles[:-1]]) if part != titles[-1])
+
+
+def _sections(path: Path, encoding: str | None, note: Note) -> Iterator[Section]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix or ".txt"
     if not path.is_file():
         raise ValueError("it is not a file that can be opened")
-    if suffix and suffix not in SUFFIXES:
+    if suffix not in SUFFIXES:
         raise ValueError(f"it is not one of {', '.join(SUFFIXES)}")
-    require_within(size := path.stat().st_size, MAX_FILE_BYTES, "bytes")
-    if not size:
+    require_within(length := path.stat().st_size, MAX_FILE_BYTES, "bytes")
+    if not length:
         return
     if suffix in _JSON:
         yield from _json_sections(path)
-    elif suffix in _TEXT:
-        yield from sections(text_blocks(read_text(path)))
-    else:
-        module, reader = _THROUGH_A_LIBRARY[suffix]
-        yield from sections(getattr(import_module(f".{module}", __package__), reader)(path))
+        return
+    module, reader, takes = _BY_SUFFIX[suffix]
+    given = {"path": path, "encoding": encoding, "note": note}
+    arguments = [read_text(path, encoding) if name == "text" else given[name] for name in takes.split()]
+    yield from sections(getattr(import_module(f".{module}", __package__), reader)(*arguments))
 
 
 def _json_sections(path: Path) -> Iterator[Section]:
@@ -107,12 +156,22 @@ def _json_sections(path: Path) -> Iterator[Section]:
     for line, record in read_json_values(path):
         held = record.get("documents") if isinstance(record, Mapping) else None
         for value in held if isinstance(held, Sequence) and not isinstance(held, str) else [record]:
-            if isinstance(value, Mapping) and "text" in value and value["text"] is None and not value.get("sentences"):
+            given = value if isinstance(value, Mapping) else {}
+            if "text" in given and given["text"] is None and not given.get("sentences"):
                 continue
             document = validate_document(value, f"line {line}")
+            own = {name: given[name] for name in _OWN_FIELDS if given.get(name) is not None}
             title = (document["title"],) if document["title"] else ()
             if "sentences" in document:
                 pool = split_documents([document])
-                yield Section(title, [sentence.text for sentence in pool], [sentence.kind for sentence in pool], None)
+                lengths = map(len, grouped(pool, lambda sentence: size(sentence.text), MOST)[:-1])
+                fields = {
+                    "sentences": [sentence.text for sentence in pool],
+                    "kinds": [sentence.kind for sentence in pool],
+                }
+                yield Section(
+                    title, {**fields, "passage_starts": list(accumulate(lengths, initial=0)), "page": None, **own}
+                )
             elif document["text"].strip():
-                yield from sections([*(Block("heading", text) for text in title), *text_blocks(document["text"])])
+                blocks = [*(Block("heading", text) for text in title), *text_blocks(document["text"])]
+                yield from (Section(headings, fields | own) for headings, fields in sections(blocks))

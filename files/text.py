@@ -28,19 +28,31 @@ def decoded(data: Any) -> IO[str]:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """Streams a file's text, gzipped or not."""
+def _open_bytes(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
-        data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
-            with decoded(data) as text:
-                yield text
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DialogueError(f"{path}: not a whole text file ({error})") from None
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
+@contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[IO[str]]:
+    """Streams a file's text, gzipped or not."""
+    with _open_bytes(path) as data, io.TextIOWrapper(data, encoding) if encoding else decoded(data) as text:
+        yield text
+
+
+def read_bytes(path: Path) -> bytes:
+    """A whole file, gzipped or not."""
+    with _open_bytes(path) as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    require_within(len(data), MAX_FILE_BYTES, "bytes when unpacked", where=str(path), at_least=True)
+    return data
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    with open_text(path, encoding) as file:
         text = within_limit(file.read(MAX_FILE_BYTES + 1), str(path))
     if text.count("\0", 0, 1024) > 1:
         raise DialogueError(f"{path}: not a text file")

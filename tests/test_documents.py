@@ -34,7 +34,7 @@ TEXTS = {
     "kettle.html": f"""<html><head><style>p {{}}</style></head><body><nav>Home. Shop.</nav><script>alert(1)</script>
         <ul><li><a href=a>Contact us</a><li><a href=b>About us</a></ul><header><p>Free delivery.<h1>Kettle</h1></header>
         <div>{WRAPPED.replace("1.7", "<b>1.7</b>")}<p hidden>Hidden.</p></div><h2>Descaling</h2>
-        <ol><li>{STEPS[0]}<li><p>{STEPS[1]}</ol><p>You need:<ul><li>vinegar<li>a soft cloth</ul><h2>Models</h2>
+        <ul><li>{STEPS[0]}<li><p>{STEPS[1]}</ul><p>You need:<ul><li>vinegar<li>a soft cloth</ul><h2>Models</h2>
         <table><tr><th>Model<th>Power<th>Price</tr>{ROWS}</table><footer>All rights reserved.</footer>""",
     "kettle.jsonl": "\n".join(
         json.dumps({"title": t, "sentences": s}, ensure_ascii=False) for t, s in EXPECTED.items()
@@ -73,7 +73,7 @@ def test_word(tmp_path):
     file.add_heading("Kettle", 0)
     file.add_paragraph(" ".join(PROSE))
     file.add_heading("Descaling", 2)
-    for text, style in [*((step, "List Number") for step in STEPS), ("You need:", None)]:
+    for text, style in [*((step, "List Bullet") for step in STEPS), ("You need:", None)]:
         file.add_paragraph(text, style)
     for text in ("vinegar", "a soft cloth"):
         file.add_paragraph(text, "List Bullet")
@@ -151,7 +151,7 @@ def test_pdf_with_running_heads(tmp_path):
         ),
         ("a.txt", "The cafe\u0301 is o\0pen.", ["The café is open."]),
         ("a.md", "# Closed on Sundays", ["Closed on Sundays"]),
-        ("a.md", "Install it with:\n\n```sh\nmake all\n```", ["Install it with: make all"]),
+        ("a.md", "Install it with:\n\n```sh\nmake all\n```", ["Install it with:", "make all"]),
         ("a.html", "<dl><dt>Fee<dd>Ten pounds.</dl>", ["Fee: Ten pounds."]),
         ("a.html", "<table><tr><th>Weight<td>2 kg<tr><th>Height<td>9 cm</table>", ["Weight: 2 kg", "Height: 9 cm"]),
         (

@@ -1,0 +1,62 @@
+"""Headings, pages, sheets and slides cut a file's blocks into sections."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
+
+from .blocks import Block
+from .passages import Passage, passages
+
+_MOST_PASSAGES = 2_000
+_INVISIBLE = re.compile(r"[\x00\u00ad\u200b\ufeff]")
+_BOXES = str.maketrans({"\u2610": "[not ticked] ", "\u2611": "[ticked] ", "\u2612": "[ticked] "})
+_KINDS = {"paragraph": "prose", "term": "prose"}
+
+
+class Section(NamedTuple):
+    """`headings` run from the outermost to the section's own. `fields` are the rest of its document."""
+
+    headings: tuple[str, ...]
+    fields: dict[str, Any]
+
+
+def sections(blocks: Iterable[Block]) -> Iterator[Section]:
+    cleaned = (block._replace(text=_clean(block)) for block in blocks)
+    for _, part in groupby((block for block in cleaned if block.text), key=lambda block: (block.sheet, block.slide)):
+        for headings, placed in groupby(_under_headings(list(part)), key=lambda entry: entry[0]):
+            for _, group in groupby(passages(block for _, block in placed), key=lambda passage: passage[0].page):
+                on_page = list(group)
+                for start in range(0, len(on_page), _MOST_PASSAGES):
+                    yield Section(headings, _fields(on_page[start : start + _MOST_PASSAGES]))
+
+
+def _clean(block: Block) -> str:
+    text = _INVISIBLE.sub("", block.text)
+    if block.kind == "code":
+        return text.rstrip()
+    return " ".join(unicodedata.normalize("NFC", text).translate(_BOXES).split())
+
+
+def _under_headings(blocks: Sequence[Block]) -> Iterator[tuple[tuple[str, ...], Block]]:
+    above: list[Block] = []
+    for block, following in zip(blocks, [*blocks[1:], None], strict=True):
+        if block.kind == "heading":
+            above = [heading for heading in above if heading.level < block.level]
+            if following and (following.kind != "heading" or following.level > block.level):
+                above.append(block)
+                continue
+            block = block._replace(kind="paragraph", level=0)  # Nothing stands under it: it was only set large.
+        yield tuple(heading.text for heading in above), block
+
+
+def _fields(found: Sequence[Passage]) -> dict[str, Any]:
+    lines = [line for passage in found for line in passage]
+    return {
+        "sentences": [line.text for line in lines],
+        "kinds": [_KINDS.get(line.kind, line.kind) for line in lines],
+        "passage_starts": list(accumulate(map(len, found[:-1]), initial=0)),
+        "page": lines[0].page,
+        **{name: value for name in ("page_label", "sheet", "slide") if (value := getattr(lines[0], name))},
+    }
