@@ -64,9 +64,8 @@ def report_manuals(manuals: Sequence[tuple[Collection, Path]]) -> None:
         for collection, folder in manuals:
             for turn, passages in played(collection, read(folder / "questions.jsonl"), cites):
                 counts.update(turns=1, found=is_found(turn, passages), in_five=is_found(turn, passages[:5]))
-                counts.update(
-                    passages=len(passages), words=sum(len(" ".join(p["sentences"]).split()) for p in passages)
-                )
+                words = sum(len(sentence.split()) for passage in passages for sentence in passage["sentences"])
+                counts.update(passages=len(passages), words=words)
         mean = {name: count / counts["turns"] for name, count in counts.items()}
         mixed += share * mean["found"]
         print(
@@ -78,12 +77,15 @@ def report_manuals(manuals: Sequence[tuple[Collection, Path]]) -> None:
 
 
 def report_retrieval_set(folder: Path, embedder: Embedder | None) -> None:
-    corpus = read(folder / "corpus.jsonl")
-    collection = Collection([{**passage, "passage_starts": [0]} for passage in corpus], embedder=embedder)
+    """Each of its passages stays whole. A title ends in the passage's identifier, which is not searched."""
+    documents = [
+        {"title": passage["title"].rpartition("[")[0], "text": passage["text"], "id": passage["title"]}
+        for passage in read(folder / "corpus.jsonl")
+    ]
+    collection = Collection([{**document, "passage_starts": [0]} for document in documents], embedder=embedder)
     talks = [talk for talk in read(folder / "test.jsonl") if talk["relevant"]]
     marks = [
-        [corpus[passage["document"]]["title"] in talk["relevant"] for passage in collection.search(talk["messages"], 5)]
-        for talk in talks
+        [passage["id"] in talk["relevant"] for passage in collection.search(talk["messages"], 5)] for talk in talks
     ]
     first, in_five = (sum(any(row[:count]) for row in marks) / len(marks) for count in (1, 5))
     print(f"{folder.name}, {len(talks)} conversations: relevant first in {first:.1%}, among five in {in_five:.1%}")

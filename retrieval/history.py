@@ -57,10 +57,9 @@ def _last_cited(
         if entries:
             entry, number = entries[-1]
             section = sections.get(number, []) if number is not None else []
-            held = (
-                passage for passage in section if passage.title == entry["title"] and passage.holds(entry["sentence"])
-            )
-            return next(held, None) or locate(view, entry["sentence"], entry["title"], quoted=True)
+            title, sentence = entry["title"], entry["sentence"]
+            held = (passage for passage in section if passage.title == title and passage.holds(sentence))
+            return next(held, None) or locate(view, sentence, title, quoted=True)
         if message["role"] == "assistant" and message["knowledge"] is None and message["content"]:
             return locate(view, message["content"])
     return None

@@ -107,7 +107,7 @@ def test_transcripts_are_joined_with_documents_pseudo_labelled_and_split(command
 
 
 def test_only_training_pools_are_helped_to_hold_the_answer(command, write_jsonl, tmp_path):
-    documents = write_jsonl([f"Bridge {n} is red." for n in range(30)] + ["Owls hunt at night."], "documents.jsonl")
+    documents = write_jsonl([f"Bridge {n} is red." for n in range(90)] + ["Owls hunt at night."], "documents.jsonl")
     messages = [{"role": "user", "content": "Which bridge is red?"}, {"role": "bot", "content": "Owls hunt at night."}]
     logs = write_jsonl([{"messages": messages}] * 3)
     splits = command("prepare", logs, "--documents", documents, "--holdout", 0.1, "--json")["splits"]

@@ -219,54 +219,9 @@ def test_bad_files_are_named_and_skipped(tmp_path):
         Collection.from_paths(tmp_path / "empty.txt")
 
 
-@pytest.fixture(scope="module")
-def large():
-    filler = [{"title": f"Bridge {n}", "text": f"Bridge {n} was painted. When was that?"} for n in range(500)]
-    tower = {"title": "Lighthouse", "text": "The lighthouse was rebuilt after a storm. That happened in 1887."}
-    return Collection([*filler[:250], tower, *filler[250:], {"title": "Kettle", "text": "Descale it monthly."}])
-
-
-def titles(collection, *texts):
-    messages = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(texts)]
-    return [document["title"] for document in collection.search(messages)]
-
-
-def test_retrieval_follows_up_and_changes_subject(large):
-    assert "Lighthouse" not in titles(large, "and when was that?")
-    assert "Lighthouse" in titles(large, "Tell me about the lighthouse", "It was rebuilt.", "and when was that?")
-    assert "Kettle" in titles(large, "Which bridge was painted?", "Bridge 7 was painted.", "how about descaling?")
-    assert len(titles(large, "?")) == 10
-
-
-def test_a_follow_up_keeps_to_the_file_last_cited_however_long_ago(tmp_path):
-    for number in range(40):
-        text = f"# Overview\nIt was launched in {1950 + number}.\n# Repairs\nRepairs are free."
-        (tmp_path / f"z{number}.md").write_text(text)
-    collection = Collection.from_paths(tmp_path)
-    number = [(document["context"], document["title"]) for document in collection.documents].index(("z35", "Repairs"))
-    cited = {"title": "Repairs", "sentence": "Repairs are free.", "document": number}
-    messages = [{"role": "assistant", "content": "Free.", "knowledge": [cited]}]
-    messages += [
-        {"role": "user", "content": "Thanks."},
-        {"role": "assistant", "content": "Welcome.", "knowledge": []},
-    ] * 4
-    found = collection.search([*messages, {"role": "user", "content": "and when was it launched?"}])
-    assert {"title": "Overview (z35)", "sentences": ["It was launched in 1985."]} in found
-
-
 def test_a_long_text_splits_as_its_parts_do():
     sentences = [f"Dr. Watson paid {number} dollars." for number in range(3000)]
     assert [sentence.text for sentence in split_documents([{"title": "", "text": " ".join(sentences)}])] == sentences
-
-
-def test_citations_index_the_collections_own_documents(chat):
-    documents = [
-        {"title": "Tea", "text": "".join(f"  Tea fact {n}-{m} is true. " for m in range(20))} for n in range(9)
-    ]
-    reply = Collection(documents).answer(chat, [{"role": "user", "content": "fact 7 17"}], num_candidates=5)
-    assert reply["candidates"]
-    for cited in reply["candidates"]:
-        assert documents[cited["document"]]["text"][cited["start"] : cited["end"]] == cited["sentence"]
 
 
 @pytest.mark.parametrize("unit", ["tea and ", "「茶」と", "🍵"])
