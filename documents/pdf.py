@@ -1,124 +1,149 @@
-"""PDF files that hold text. Headings are told by their size, and paragraphs by the gaps between lines."""
+"""PDF files and scans. PDFium gives the words and their places, and OCR does for a page that has none."""
 
-import re
-from collections import Counter
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from contextlib import closing
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import pdfplumber
+import pypdfium2 as pdfium
+import pypdfium2.raw as raw
+from PIL import Image, ImageOps, ImageSequence
 
 from ..limits_kgd import MAX_PDF_PAGES, require_within
-from .blocks import Block, Note, reads_like_header, table_rows
-from .plain import reflow
+from .blocks import Block, Note
+from .ocr import DOTS_PER_INCH, OcrError, require_ocr, text_layer
+from .pdf_margins import Page, without_running_lines
+from .pdf_page import Line, Sheet, commonest_size, is_unmapped
+from .pdf_paragraphs import Typesetting
+from .pdf_tables import with_columns_read, with_ruled_tables
 
-_HEADING_SCALE = 1.15
-_PARAGRAPH_GAP = 1.25
-"""A new paragraph starts at a distance between lines of more than this many times the usual one."""
-_WIDEST_SPACING = 2.5
-_MARGIN = 0.1
-_PAGE_NUMBER = re.compile(r"(?i)[ \u2013-]*(page )?\d{1,3}( ?(/|of) ?\d+)?[ \u2013-]*")
-
-
-class _Line(NamedTuple):
-    text: str
-    page: int
-    top: float
-    size: float = 0
-    in_margin: bool = False
-    is_row: bool = False
+_PDFIUM = threading.Lock()
+"""PDFium may be called from only one thread at a time, even for different files."""
+_LONGEST_STAMP = 100
+"""In characters. A scan may carry a little real text, such as a page number or the scanner's name."""
+_LONGEST_SIDE = 5_000
+"""In pixels, of what OCR is given."""
+_REFUSALS = {
+    raw.FPDF_ERR_PASSWORD: "it needs a password; save a copy without one",
+    raw.FPDF_ERR_SECURITY: "it is locked by a certificate or rights management; save a copy without that",
+}
 
 
 def pdf_blocks(path: Path, note: Note) -> Iterator[Block]:
-    with pdfplumber.open(path) as pdf:
-        require_within(len(pdf.pages), MAX_PDF_PAGES, "pages")
-        headers: dict[int, list[str]] = {}
-        lines = _without_running_lines([line for page in pdf.pages for line in _lines(page, headers)])
-    if not lines:
-        raise ValueError("it has no text; a scan needs OCR first")
-    sizes: Counter[float] = Counter()
-    for line in lines:
-        sizes[line.size] += len(line.text) * (not line.is_row)
-    body = sizes.most_common(1)[0][0]
-    levels = sorted((size for size in sizes if size > body * _HEADING_SCALE), reverse=True)
-    for paragraph in _paragraphs(lines):
-        first, texts = paragraph[0], [line.text for line in paragraph]
-        if first.is_row:
-            yield Block("row", first.text, page=first.page)
-        elif first.size in levels and len(paragraph) <= 2 and not texts[-1].endswith("."):
-            yield Block("heading", " ".join(texts), 1 + levels.index(first.size), first.page)
-        else:
-            yield from (block._replace(page=first.page) for block in reflow(texts))
+    """`note` is told which pages were read by OCR, and which were left out."""
+    pages, remarks = [], defaultdict(list)
+    with _PDFIUM, closing(_open(path)) as pdf:
+        require_within(len(pdf), MAX_PDF_PAGES, "pages")
+        for index in range(len(pdf)):
+            try:
+                page, remark = _read_page(pdf, index)
+                pages.append(page)
+            except pdfium.PdfiumError:
+                remark = "left out as damaged"
+            if remark:
+                remarks[remark].append(index + 1)
+    notes = [f"{_named(numbers)}: {remark}" for remark, numbers in remarks.items()]
+    if not any(page.parts for page in pages):
+        raise ValueError("it has no text" + "".join(f" ({text})" for text in notes))
+    for text in notes:
+        note(text)
+    return _blocks(pages)
 
 
-def _lines(page: Any, headers: dict[int, list[str]]) -> list[_Line]:
-    """In the order in which they were set, which follows columns. A ruled table's rows go where the table stood.
-
-    `headers` keeps that of each page's last table, for a table that goes on at the top of the next page.
-    """
-    tables = [table for table in page.find_tables() if len(table.rows) > 1]
-    prose = page
-    for table in tables:
-        prose = prose.outside_bbox(table.bbox, strict=False)
-    lines = [
-        _Line(
-            re.sub(r"^\(cid:\d+\)", "\u2022", line["text"]),
-            page.page_number,
-            line["top"],
-            Counter(round(character["size"]) for character in line["chars"]).most_common(1)[0][0],
-            not _MARGIN < line["top"] / page.height < 1 - _MARGIN,
-        )
-        for line in prose.extract_text_lines(use_text_flow=True, x_tolerance_ratio=0.15)
-    ]
-    for table in tables:
-        top, cells = table.bbox[1], [[cell or "" for cell in row] for row in table.extract()]
-        header = headers.get(page.page_number - 1, [])
-        goes_on = table is tables[0] and all(line.in_margin or line.top > top for line in lines)
-        if goes_on and len(header) == len(cells[0]) and header != cells[0]:
-            cells.insert(0, header)
-        headers[page.page_number] = cells[0] if reads_like_header(cells[0]) else []
-        place = next((place for place, line in enumerate(lines) if line.top > top), len(lines))
-        lines[place:place] = [_Line(row, page.page_number, top, is_row=True) for row in table_rows(cells)]
-    page.close()
-    return lines
+def image_blocks(path: Path, note: Note) -> Iterator[Block]:
+    """A scan or a photograph of text. Each frame of a TIFF is a page."""
+    languages = require_ocr()
+    pages = []
+    for number, picture in enumerate(_pictures(path), 1):
+        layer = text_layer(picture, languages)
+        with _PDFIUM:
+            pages.append(_recognised(layer, number, None))
+    if not any(page.parts for page in pages):
+        raise ValueError("OCR found no text in it")
+    if empty := [page.number for page in pages if not page.parts]:
+        note(f"{_named(empty)}: OCR found no text")
+    note("it was read by OCR, which can mistake letters and figures")
+    return _blocks(pages)
 
 
-def _without_running_lines(lines: Sequence[_Line]) -> list[_Line]:
-    """Drops page numbers, and what stands in the margin of most pages, but for a number that rises with the page."""
-
-    def shapes(line: _Line) -> set[tuple[str, int, str]]:
-        numbers = re.finditer(r"(?<!\d)\d{1,4}(?!\d)", line.text)
-        counted = {(line.text[: n.start()], int(n[0]) - line.page, line.text[n.end() :]) for n in numbers}
-        return {(line.text, 0, ""), *counted}
-
-    repeats = Counter(shape for line in lines if line.in_margin for shape in shapes(line))
-    most = max(2, len({line.page for line in lines}) / 2)
-
-    def is_running(line: _Line) -> bool:
-        return bool(_PAGE_NUMBER.fullmatch(line.text)) or any(repeats[shape] >= most for shape in shapes(line))
-
-    return [line for line in lines if not (line.in_margin and is_running(line))]
+def _open(path: Path) -> pdfium.PdfDocument:
+    try:
+        return pdfium.PdfDocument(path.read_bytes())
+    except pdfium.PdfiumError as error:
+        raise ValueError(_REFUSALS.get(error.err_code, "it could not be read: it is damaged, or not a PDF")) from None
 
 
-def _usual_spacing(lines: Sequence[_Line]) -> float:
-    """The commonest distance between lines within a sentence, in font sizes."""
-    pairs = ((one, other) for one, other in pairwise(lines) if one.size and other.text[:1].islower())
-    spacings = Counter(round((other.top - one.top) / one.size, 1) for one, other in pairs)
-    return next((spacing for spacing, _ in spacings.most_common() if 0 < spacing <= _WIDEST_SPACING), 1.35)
+def _pictures(path: Path) -> Iterator[Image.Image]:
+    """Upright, grey and on white."""
+    try:
+        with Image.open(path) as image:
+            is_paged = image.format == "TIFF"
+            require_within(getattr(image, "n_frames", 1) if is_paged else 1, MAX_PDF_PAGES, "pages")
+            for frame in ImageSequence.Iterator(image) if is_paged else [image]:
+                picture = ImageOps.exif_transpose(frame)
+                if picture.mode.startswith("I"):  # Sixteen bits would be clipped to white.
+                    picture = picture.convert("I").point(lambda value: value * (1 / 256))
+                picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+                white = Image.new("RGBA", picture.size, "white")
+                yield Image.alpha_composite(white, picture.convert("RGBA")).convert("L")
+    except Image.DecompressionBombError:
+        raise ValueError("it has too many pixels; save a smaller copy") from None
+    except OSError as error:
+        if error.errno:
+            raise
+        raise ValueError("it could not be read: it is damaged, or not a picture") from None
 
 
-def _paragraphs(lines: Sequence[_Line]) -> Iterator[list[_Line]]:
-    """A sentence that runs over to the next column or page stays whole, and is cited by the page where it began."""
-    paragraph, gap = [lines[0]], _PARAGRAPH_GAP * _usual_spacing(lines)
-    for line in lines[1:]:
-        before = paragraph[-1]
-        is_next_line = line.page == before.page and 0 <= line.top - before.top <= gap * line.size
-        ends_sentence = before.text.endswith((".", "!", "?", ":"))
-        runs_over = not ends_sentence and line.text[:1].islower()
-        stays = (is_next_line and not (ends_sentence and line.page != paragraph[0].page)) or runs_over
-        if line.is_row or line.size != before.size or not stays:
-            yield paragraph
-            paragraph = []
-        paragraph.append(line)
-    yield paragraph
+def _read_page(pdf: pdfium.PdfDocument, index: int) -> tuple[Page, str]:
+    """With what the user should know of it, if anything."""
+    number, label = index + 1, pdf.get_page_label(index).strip() or None
+    with closing(pdf[index]) as source:
+        rotation, sheet = source.get_rotation(), Sheet(source)
+        text = "".join(word.text for line in sheet.lines for word in line.words)
+        is_garbled = sum(map(is_unmapped, text)) > len(text) / 3
+        page = Page(number, label, sheet.height, [] if is_garbled else with_ruled_tables(sheet.lines, sheet.rules))
+        is_scan = len(text) < _LONGEST_STAMP and sheet.share_in_pictures() > 0.5 and not sheet.has_ocr_layer
+        if (page.parts and not is_scan) or not raw.FPDFPage_CountObjects(source):
+            return page, ""
+        try:
+            languages = require_ocr()
+            source.set_rotation(rotation)
+            scale = min(DOTS_PER_INCH / 72, _LONGEST_SIDE / max(source.get_size()))
+            with closing(source.render(scale, grayscale=True)) as bitmap:
+                recognised = _recognised(text_layer(bitmap.to_pil(), languages), number, label)
+        except OcrError as error:
+            return page, f"{'a picture was' if page.parts else 'no readable text, so'} left out; {error}"
+    if sum(len(line.text.replace(" ", "")) for line in _lines([recognised])) > len(text) * (not is_garbled):
+        return recognised, "read by OCR, which can mistake letters and figures"
+    return page, "" if page.parts else "no text, and OCR found none"
+
+
+def _recognised(layer: bytes, number: int, label: str | None) -> Page:
+    with closing(pdfium.PdfDocument(layer)) as pdf:
+        sheet = Sheet(pdf[0])
+        return Page(number, label, sheet.height, list(sheet.lines))
+
+
+def _lines(pages: Sequence[Page]) -> list[Line]:
+    return [part for page in pages for part in page.parts if isinstance(part, Line)]
+
+
+def _blocks(pages: Sequence[Page]) -> Iterator[Block]:
+    words = [word for line in _lines(pages) for word in line.words]
+    if sum(word.is_monospaced for word in words) > 0.9 * len(words):  # It is typewritten prose.
+        for word in words:
+            word.is_monospaced = False
+    body_size = commonest_size(word for word in words if not word.is_monospaced)
+    content = without_running_lines(pages, body_size)
+    return Typesetting(
+        [page._replace(parts=list(with_columns_read(page.parts))) for page in content], body_size
+    ).blocks()
+
+
+def _named(numbers: Sequence[int]) -> str:
+    """`page 2`, or `pages 2-4, 7`."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    ranges = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"page{'s' * (len(numbers) > 1)} {ranges}"

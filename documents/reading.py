@@ -26,6 +26,7 @@ _READERS = {
     ".html .htm .xhtml": ("html", "html_blocks", "path encoding"),
     ".docx": ("word", "word_blocks", "path note"),
     ".pdf": ("pdf", "pdf_blocks", "path note"),
+    ".png .jpg .jpeg .tif .tiff": ("pdf", "image_blocks", "path note"),
 }
 """For each kind of file: the module, which is imported when first needed, its reader, and what that takes."""
 _BY_SUFFIX = {suffix: reader for suffixes, reader in _READERS.items() for suffix in suffixes.split()}
