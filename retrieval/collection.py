@@ -100,6 +100,44 @@ class Collection:
             raise ValueError(f"There is no document to read.{reasons}")
         return collection
 
+    @classmethod
+    def open(
+        cls,
+        location: str | os.PathLike[str],
+        *,
+        embedder: Embedder | str | os.PathLike[str] | None = "auto",
+        rebuild: bool = False,
+        storage_options: Mapping[str, str] | None = None,
+        note: Callable[[str], object] = _logger.warning,
+    ) -> "Collection":
+        """A lasting index, which its first `update` creates. It needs the `index` extra.
+
+        Args:
+            location: A folder, or `s3://bucket/prefix`.
+            embedder: By default, the one that the index records, or `DEFAULT_EMBEDDER` for a new index. Another one is
+                an error, but `None` searches by words alone.
+            rebuild: Start afresh: the first `update` replaces whatever index is there.
+            storage_options: LanceDB's settings for S3, in place of the `AWS_` environment variables.
+            note: As for `Collection`.
+
+        Returns:
+            The collection. It sees the updates that other processes make.
+
+        Example:
+            ```python
+            collection = Collection.open("handbook.index")
+            collection.update("handbook")
+            ```
+        """
+        try:
+            from .index import IndexStore
+        except ImportError as error:
+            raise ImportError(f'An index needs {error.name}, from the extra: pip install ".[index]"') from None
+        collection = cls(None, note=note)
+        chosen: Any = embedder if embedder == "auto" else as_embedder(embedder)
+        collection._store = IndexStore(location, chosen, rebuild, storage_options)
+        return collection
+
     def __len__(self) -> int:
         """The number of passages."""
         return len(self._store)
