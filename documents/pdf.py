@@ -11,6 +11,7 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 from PIL import Image, ImageOps, ImageSequence
 
+from ..files.text import read_bytes
 from ..limits_kgd import MAX_PDF_PAGES, require_within
 from .blocks import Block, Note
 from .ocr import DOTS_PER_INCH, OcrError, require_ocr, text_layer
@@ -70,7 +71,7 @@ def image_blocks(path: Path, note: Note) -> Iterator[Block]:
 
 def _open(path: Path) -> pdfium.PdfDocument:
     try:
-        return pdfium.PdfDocument(path.read_bytes())
+        return pdfium.PdfDocument(read_bytes(path))
     except pdfium.PdfiumError as error:
         raise ValueError(_REFUSALS.get(error.err_code, "it could not be read: it is damaged, or not a PDF")) from None
 

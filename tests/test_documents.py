@@ -195,7 +195,7 @@ def test_bad_files_are_named_and_skipped(tmp_path):
     files = {
         "empty.txt": (b"", "no text"),
         "blank.html": (b"<nav>Home</nav>", "no text"),
-        "photo.png": (b"x", "not one of"),
+        "song.mp3": (b"x", "not one of"),
         "binary.txt": (b"ab\x01\x02\x00\x00", "not a text file"),
         "broken.pdf": (b"%PDF-1.4 nothing", "could not be read"),
         "broken.docx": (b"PK", "could not be read"),

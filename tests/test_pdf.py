@@ -1,3 +1,4 @@
+import gzip
 import random
 import shutil
 import sys
@@ -272,6 +273,28 @@ def test_a_file_that_only_restricts_editing_is_read(tmp_path, pdf):
     pdf.set_encryption(owner_password="owner")
     pdf.lines(POOL[0])
     assert read(pdf.save(tmp_path)) == POOL[:1]
+
+
+def test_a_gzipped_file(tmp_path):
+    (tmp_path / "a.pdf.gz").write_bytes(gzip.compress((FILES / "columns.pdf").read_bytes()))
+    assert read(tmp_path / "a.pdf.gz") == POOL
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_damaged_file_is_read_or_refused_in_plain_words(tmp_path, monkeypatch, seed):
+    monkeypatch.setitem(sys.modules, "pytesseract", None)
+    with pdfium.PdfDocument(FILES / "merged-cells.pdf") as source:
+        source.save(tmp_path / "whole.pdf")
+    chance = random.Random(seed)
+    for _ in range(20):
+        data = bytearray((tmp_path / "whole.pdf").read_bytes())
+        for _ in range(3):
+            data[chance.randrange(len(data))] = chance.randrange(256)
+        (tmp_path / "damaged.pdf").write_bytes(data)
+        try:
+            assert read(tmp_path / "damaged.pdf", [])
+        except ValueError as refusal:
+            assert str(refusal).startswith(("it has no text", "it could not be read: it is damaged"))
 
 
 def test_files_can_be_read_from_several_threads():
