@@ -10,6 +10,7 @@ from datasets import Dataset, load_dataset, load_from_disk
 
 from ..dialogue_kgd import Dialogue, DialogueError, validate_dialogue
 from ..files.records import read_json_values
+from . import transcripts
 
 Data: TypeAlias = str | os.PathLike[str] | Dataset | Mapping[str, Dataset]
 Source: TypeAlias = Path | Dataset
@@ -64,7 +65,8 @@ def _split_files(folder: Path) -> dict[str, Path]:
 def read_dialogues(source: Source, split: str) -> Iterator[Dialogue]:
     """Validates as it reads. A dialogue without an `id` is named by its place in the split."""
     if isinstance(source, Path):
-        name, unit, records = str(source), "line", read_json_values(source)
+        read = transcripts.read_transcripts if source.name.lower().endswith(transcripts.SUFFIXES) else read_json_values
+        name, unit, records = str(source), "line", read(source)
     else:
         name, unit, records = f"The {split} split", "row", enumerate(source, 1)
     count = 0

@@ -65,9 +65,14 @@ def ordinal(number: int, style: str) -> str:
     return roman + digits[number % 10] if style == "i" else (roman + digits[number % 10]).upper()
 
 
+def is_figure(cell: str) -> bool:
+    """A number, price, time or date, but not a year, which often names a column."""
+    return bool(_FIGURE.fullmatch(cell.strip()))
+
+
 def reads_like_header(row: Sequence[str]) -> bool:
     """A wrong guess would make false facts. So two columns never have one, nor has a row with a figure but a year."""
-    return len(row) > 2 and not any(_FIGURE.fullmatch(cell.strip()) for cell in row)
+    return len(row) > 2 and not any(map(is_figure, row))
 
 
 def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> Iterator[Block]:
@@ -109,7 +114,7 @@ def _row_parts(cells: Sequence[tuple[str, str]]) -> list[list[str]]:
     if sum(map(size, texts)) <= AIM:
         return [texts]
     # A row is named by its first cell, and by the next too if the first is only a number.
-    leading = texts[: 2 if _FIGURE.fullmatch(cells[0][1]) and size(" ".join(texts[:2])) <= _LONGEST_ROW_NAME else 1]
+    leading = texts[: 2 if is_figure(cells[0][1]) and size(" ".join(texts[:2])) <= _LONGEST_ROW_NAME else 1]
     if size(leading[0]) > _LONGEST_ROW_NAME or len(leading) == len(cells):
         name, rest = [" ".join(texts[0].split()[:_LONGEST_ROW_NAME])[:150] + " \u2026"], cells
     else:

@@ -31,6 +31,8 @@ def is_unseen(element: HtmlElement) -> bool:
     style = element.get("style", "")
     if element.tag in UNSEEN_TAGS or "line-through" in style or "headerlink" in element.classes:
         return True
+    if re.search(r"\b(pagebreak|noteref|backlink)\b", f"{element.get('epub:type')} {element.get('role')}"):
+        return True
     if element.get("hidden") is not None or re.search(r"display:\s*none", style):
         return element.get("role") not in ("region", "tabpanel")  # A folded answer or tab is still content.
     if element.tag == "sup":

@@ -70,7 +70,8 @@ def _with_lead_ins(siblings: Sequence[_Node]) -> list[_Node]:
     """Puts each list, table and stretch of code under the paragraph that introduces it."""
     runs: list[_Node] = []
     for listed, group in groupby(siblings, key=lambda node: _LISTED.get(node.kind)):
-        runs += [_Node(None, list(map(_arranged, group)))] if listed else group
+        nodes = list(group)
+        runs += [_Node(None, list(map(_arranged, nodes)))] if listed else nodes
     backwards: list[_Node] = []
     for node in reversed(runs):
         if backwards and node.block and _introduces(node.block.text, backwards[-1]):

@@ -24,7 +24,11 @@ _READERS = {
     ".md .markdown": ("markdown", "markdown_blocks", "text"),
     ".rst": ("rst", "rst_blocks", "text note"),
     ".html .htm .xhtml": ("html", "html_blocks", "path encoding"),
-    ".docx": ("word", "word_blocks", "path note"),
+    ".docx": ("word", "word_blocks", "path"),
+    ".csv .tsv": ("grids", "csv_blocks", "path encoding note"),
+    ".xlsx .xlsm": ("excel", "excel_blocks", "path note"),
+    ".pptx": ("slides", "slide_blocks", "path note"),
+    ".epub": ("epub", "epub_blocks", "path note"),
     ".pdf": ("pdf", "pdf_blocks", "path note"),
 }
 """For each kind of file: the module, which is imported when first needed, its reader, and what that takes."""

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..limits_kgd import MAX_FILE_BYTES, DialogueError, require_within
+
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]+")
+_UNKNOWN_ENCODING = "its encoding is not known; save it as UTF-8, or name it as in --encoding cp1251"
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -32,7 +36,9 @@ def _open_bytes(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         try:
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        except (UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except UnicodeError as error:
+            raise DialogueError(f"{path}: not a whole text file, or {_UNKNOWN_ENCODING} ({error})") from None
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DialogueError(f"{path}: not a whole text file ({error})") from None
 
 
@@ -52,11 +58,26 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    with open_text(path, encoding) as file:
-        text = within_limit(file.read(MAX_FILE_BYTES + 1), str(path))
+    with open_text(path, legacy_encoding(path, encoding)) as file:
+        text = file.read()
     if text.count("\0", 0, 1024) > 1:
         raise DialogueError(f"{path}: not a text file")
     return text
+
+
+def legacy_encoding(path: Path, named: str | None) -> str | None:
+    """`named`, unless the file is Unicode, so that one folder can hold both. Refuses another script with none named.
+
+    Nothing is guessed, since detectors take the pound sign in a short text for a Polish or Cyrillic letter.
+    """
+    data = read_bytes(path)
+    if json.detect_encoding(data) != "utf-8" or b"\0\0" in data[:1024]:
+        return None
+    strays = _NOT_UTF_8.findall(data.decode("utf-8", "surrogateescape"))
+    words = [run for run in strays if len(set(run)) > 2]  # Western words have an accent or two among plain letters.
+    if not named and sum(map(len, words)) > max(8, sum(map(len, strays)) / 2):
+        raise DialogueError(f"{path}: {_UNKNOWN_ENCODING}")
+    return named if strays else None
 
 
 def within_limit(text: str, where: str) -> str:

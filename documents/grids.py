@@ -1,0 +1,84 @@
+"""CSV files and sheets: cells in a grid, where nothing marks a table's title, header or end."""
+
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise, zip_longest
+from pathlib import Path
+
+from ..files.tables import read_rows
+from .blocks import Block, Note, is_figure, table_rows
+
+Row = Sequence[str]
+
+_SAMPLE = 50
+
+
+def csv_blocks(path: Path, encoding: str | None, note: Note) -> Iterator[Block]:
+    rows = (cells for _, cells in read_rows(path, encoding))
+    return grid_blocks({place: cells for place, cells in enumerate(rows) if any(cells)}, note)
+
+
+def grid_blocks(rows: Mapping[int, Row], note: Note, marked: Container[int] | None = None) -> Iterator[Block]:
+    """`rows` are those that hold something, by number. `marked` are those set as a header, if the format can do so."""
+    header: Row | None = None
+    body: list[Row] = []
+    for _, run in groupby(enumerate(rows), key=lambda entry: entry[1] - entry[0]):
+        places = [place for _, place in run]
+        titles = next((count for count, place in enumerate(places) if len(_filled(rows[place])) > 1), len(places))
+        yield from (Block("paragraph", "".join(rows[place])) for place in places[:titles])
+        if not (table := [rows[place] for place in places[titles:]]):
+            continue
+        is_marked = marked is not None and places[titles] in marked and (len(table) == 1 or places[-1] not in marked)
+        if header is None or (len(table) > 1 and _starts_anew(table[0], header, body, is_marked or titles > 0)):
+            below = table[1:] or [row for place, row in rows.items() if place > places[-1]]
+            header = []
+            if below and (is_marked or _is_header(table[0], below[:_SAMPLE], is_usual=marked is None)):
+                header, table = _split_header(table)
+            elif below and len(_filled(table[0])) > 2:
+                note(f"row {places[titles] + 1} looks like the rows below it, so the columns were read without names")
+        body = [row for row in table if row != header]
+        if body:
+            lines = table_rows([header, *body], True) if header else table_rows(_trimmed(body), False)
+            yield from (Block("row", line) for line in lines)
+
+
+def _filled(row: Row) -> list[int]:
+    return [column for column, cell in enumerate(row) if cell]
+
+
+def _trimmed(rows: Sequence[Row]) -> list[Row]:
+    columns = sorted({column for row in rows for column in _filled(row)})
+    return [[row[column] if column < len(row) else "" for column in columns] for row in rows]
+
+
+def _is_header(first: Row, below: Sequence[Row], is_usual: bool) -> bool:
+    """A row is data if it has a figure like those under it. Two columns may be names and values."""
+
+    def shapes(column: int) -> set[str]:
+        return {_shape(row[column]) for row in below if column < len(row) and row[column]}
+
+    columns = _filled(first)
+    if any(is_figure(first[column]) and _shape(first[column]) in shapes(column) for column in columns):
+        return False
+    return is_usual or len(columns) > 2 or all(map(is_figure, shapes(columns[-1])))
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d[\d.,]*", "0", cell)
+
+
+def _starts_anew(first: Row, header: Row, before: Sequence[Row], is_announced: bool) -> bool:
+    """After an empty row a table goes on, unless a row of words comes that does not fit it."""
+    if not before or any(map(is_figure, first)):
+        return False
+    had_figures = any(map(is_figure, before[-1]))
+    last, known = _filled(first)[-1], _filled(header or before[-1])[-1]
+    return last > known or (had_figures and (is_announced or last < known))
+
+
+def _split_header(table: Sequence[Row]) -> tuple[Row, list[Row]]:
+    """A name that spans columns has a second row under it."""
+    spans = any(one and one == other for one, other in pairwise(table[0]))
+    if not (spans and len(table) > 2 and not any(map(is_figure, table[1]))):
+        return table[0], list(table[1:])
+    return [" ".join(dict.fromkeys(names)).strip() for names in zip_longest(*table[:2], fillvalue="")], list(table[2:])
