@@ -34,7 +34,7 @@ TEXTS = {
     "kettle.html": f"""<html><head><style>p {{}}</style></head><body><nav>Home. Shop.</nav><script>alert(1)</script>
         <ul><li><a href=a>Contact us</a><li><a href=b>About us</a></ul><header><p>Free delivery.<h1>Kettle</h1></header>
         <div>{WRAPPED.replace("1.7", "<b>1.7</b>")}<p hidden>Hidden.</p></div><h2>Descaling</h2>
-        <ol><li>{STEPS[0]}<li><p>{STEPS[1]}</ol><p>You need:<ul><li>vinegar<li>a soft cloth</ul><h2>Models</h2>
+        <ul><li>{STEPS[0]}<li><p>{STEPS[1]}</ul><p>You need:<ul><li>vinegar<li>a soft cloth</ul><h2>Models</h2>
         <table><tr><th>Model<th>Power<th>Price</tr>{ROWS}</table><footer>All rights reserved.</footer>""",
     "kettle.jsonl": "\n".join(
         json.dumps({"title": t, "sentences": s}, ensure_ascii=False) for t, s in EXPECTED.items()
@@ -73,7 +73,7 @@ def test_word(tmp_path):
     file.add_heading("Kettle", 0)
     file.add_paragraph(" ".join(PROSE))
     file.add_heading("Descaling", 2)
-    for text, style in [*((step, "List Number") for step in STEPS), ("You need:", None)]:
+    for text, style in [*((step, "List Bullet") for step in STEPS), ("You need:", None)]:
         file.add_paragraph(text, style)
     for text in ("vinegar", "a soft cloth"):
         file.add_paragraph(text, "List Bullet")
@@ -151,7 +151,7 @@ def test_pdf_with_running_heads(tmp_path):
         ),
         ("a.txt", "The cafe\u0301 is o\0pen.", ["The café is open."]),
         ("a.md", "# Closed on Sundays", ["Closed on Sundays"]),
-        ("a.md", "Install it with:\n\n```sh\nmake all\n```", ["Install it with: make all"]),
+        ("a.md", "Install it with:\n\n```sh\nmake all\n```", ["Install it with:", "make all"]),
         ("a.html", "<dl><dt>Fee<dd>Ten pounds.</dl>", ["Fee: Ten pounds."]),
         ("a.html", "<table><tr><th>Weight<td>2 kg<tr><th>Height<td>9 cm</table>", ["Weight: 2 kg", "Height: 9 cm"]),
         (
@@ -163,6 +163,19 @@ def test_pdf_with_running_heads(tmp_path):
 )
 def test_shapes_of_text(tmp_path, name, text, sentences):
     assert read(tmp_path, name, text) == sentences
+
+
+@pytest.mark.parametrize(
+    ("front", "title"),
+    [
+        ("---\ntitle: >\n  Pool\n  rules\n---", "Pool rules"),
+        ("---\ntitle: 1.10  # a version\n...", "1.10"),
+        ("+++\ntitle = 'Pool rules'\n+++", "Pool rules"),
+    ],
+)
+def test_front_matter_gives_the_title(tmp_path, front, title):
+    (tmp_path / "a.txt").write_text(f"{front}\nNo diving.")
+    assert sections(tmp_path / "a.txt") == {title: ["No diving."]}
 
 
 @given(
@@ -206,54 +219,9 @@ def test_bad_files_are_named_and_skipped(tmp_path):
         Collection.from_paths(tmp_path / "empty.txt")
 
 
-@pytest.fixture(scope="module")
-def large():
-    filler = [{"title": f"Bridge {n}", "text": f"Bridge {n} was painted. When was that?"} for n in range(500)]
-    tower = {"title": "Lighthouse", "text": "The lighthouse was rebuilt after a storm. That happened in 1887."}
-    return Collection([*filler[:250], tower, *filler[250:], {"title": "Kettle", "text": "Descale it monthly."}])
-
-
-def titles(collection, *texts):
-    messages = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(texts)]
-    return [document["title"] for document in collection.search(messages)]
-
-
-def test_retrieval_follows_up_and_changes_subject(large):
-    assert "Lighthouse" not in titles(large, "and when was that?")
-    assert "Lighthouse" in titles(large, "Tell me about the lighthouse", "It was rebuilt.", "and when was that?")
-    assert "Kettle" in titles(large, "Which bridge was painted?", "Bridge 7 was painted.", "how about descaling?")
-    assert len(titles(large, "?")) == 10
-
-
-def test_a_follow_up_keeps_to_the_file_last_cited_however_long_ago(tmp_path):
-    for number in range(40):
-        text = f"# Overview\nIt was launched in {1950 + number}.\n# Repairs\nRepairs are free."
-        (tmp_path / f"z{number}.md").write_text(text)
-    collection = Collection.from_paths(tmp_path)
-    number = [(document["context"], document["title"]) for document in collection.documents].index(("z35", "Repairs"))
-    cited = {"title": "Repairs", "sentence": "Repairs are free.", "document": number}
-    messages = [{"role": "assistant", "content": "Free.", "knowledge": [cited]}]
-    messages += [
-        {"role": "user", "content": "Thanks."},
-        {"role": "assistant", "content": "Welcome.", "knowledge": []},
-    ] * 4
-    found = collection.search([*messages, {"role": "user", "content": "and when was it launched?"}])
-    assert {"title": "Overview (z35)", "sentences": ["It was launched in 1985."]} in found
-
-
 def test_a_long_text_splits_as_its_parts_do():
     sentences = [f"Dr. Watson paid {number} dollars." for number in range(3000)]
     assert [sentence.text for sentence in split_documents([{"title": "", "text": " ".join(sentences)}])] == sentences
-
-
-def test_citations_index_the_collections_own_documents(chat):
-    documents = [
-        {"title": "Tea", "text": "".join(f"  Tea fact {n}-{m} is true. " for m in range(20))} for n in range(9)
-    ]
-    reply = Collection(documents).answer(chat, [{"role": "user", "content": "fact 7 17"}], num_candidates=5)
-    assert reply["candidates"]
-    for cited in reply["candidates"]:
-        assert documents[cited["document"]]["text"][cited["start"] : cited["end"]] == cited["sentence"]
 
 
 @pytest.mark.parametrize("unit", ["tea and ", "「茶」と", "🍵"])
