@@ -158,8 +158,6 @@ class Sheet:
                 after_space = after_space or character not in "\r\n\0"
                 continue
             raw.FPDFText_GetLooseCharBox(handle, at, box)
-            if box.right < page_left or box.left > page_right or box.top < page_bottom or box.bottom > page_top:
-                continue
             owner = raw.FPDFText_GetTextObject(handle, at)
             if (key := bytes(owner)) not in styles:
                 styles[key] = self._style(text, at, owner)
@@ -169,6 +167,9 @@ class Sheet:
             left, right = left + frame.e, right + frame.e
             widths[style.font][character] = (right - left) / (style.size or 1)
             gap = max(left - word.right, word.left - right) if word else math.inf
+            is_off = box.right < page_left or box.left > page_right or box.top < page_bottom or box.bottom > page_top
+            if is_off and not (word and word.base == style.base and gap < GUTTER * style.size):
+                continue  # It was cropped away, and is not the end of a line that is too long.
             if word and style == last_style and not after_space and gap < 2 * _SPACE * style.size:
                 word.text += character
                 word.left, word.right = min(word.left, left), max(word.right, right)

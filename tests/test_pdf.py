@@ -275,6 +275,12 @@ def test_a_file_that_only_restricts_editing_is_read(tmp_path, pdf):
     assert read(pdf.save(tmp_path)) == POOL[:1]
 
 
+def test_a_line_that_runs_off_the_page_is_whole_but_cropped_text_is_gone(tmp_path, pdf):
+    pdf.lines(POOL[0], x=500)
+    pdf.lines(POOL[1], x=700, y=300)
+    assert read(pdf.save(tmp_path)) == POOL[:1]
+
+
 def test_a_gzipped_file(tmp_path):
     (tmp_path / "a.pdf.gz").write_bytes(gzip.compress((FILES / "columns.pdf").read_bytes()))
     assert read(tmp_path / "a.pdf.gz") == POOL
