@@ -56,7 +56,7 @@ def _read(path: Path, references_path: Path | None, notes: list[str]) -> Iterato
     if not isinstance(records, list):
         raise DialogueError(f"{path}: expected a JSON array of dialogues")
     for index, record in enumerate(records):
-        if isinstance(record, dict) and "example_id" in record and "chat" not in record:
+        if isinstance(record, dict) and "example_id" in record:
             raise DialogueError(f"{path} is from raw_data, which has one row an example. Use the main_data folder.")
         try:
             with reading(f"{path.name}, dialogue {index + 1}"):

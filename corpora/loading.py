@@ -8,12 +8,12 @@ from pathlib import Path
 
 from datasets import Dataset, DatasetDict
 from datasets.exceptions import DatasetGenerationError
+from pooch import file_hash
 
 from ..dialogue_kgd import Dialogue
 from .features import FEATURES, in_one_shape
 from .locating import Data, Source, is_one_split, locate, read_dialogues
 from .preparing import CORPORA, prepared_corpus
-from .sources import file_digest
 
 
 def load_dialogues(data: Data) -> DatasetDict:
@@ -32,7 +32,7 @@ class Splits(Mapping[str, Dataset]):
 
     def __getitem__(self, split: str) -> Dataset:
         source = self._sources[split]
-        cache_key = (version("kgd-transformers"), file_digest(source) if isinstance(source, Path) else None)
+        cache_key = (version("kgd-transformers"), file_hash(source) if isinstance(source, Path) else None)
         arguments = {"source": source, "split": split, "cache_key": cache_key}
         try:
             return Dataset.from_generator(_rows, FEATURES, gen_kwargs=arguments)

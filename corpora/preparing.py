@@ -19,6 +19,7 @@ from huggingface_hub import DatasetCardData
 from tqdm.auto import tqdm
 
 from ..dialogue_kgd import Dialogue
+from ..files.archives import unpacked
 from ..inputs_kgd import require_positive
 from ..retrieval import Collection
 from . import cmu_dog, holl_e, wow
@@ -26,7 +27,7 @@ from .features import FEATURES, in_one_shape
 from .grounding import with_retrieved_pools
 from .locating import Data, is_one_split, locate, read_dialogues
 from .mining import with_mined_pools
-from .sources import Conversion, Reader, cache_folder, unpacked
+from .sources import Conversion, Reader, cache_folder
 from .statistics import count
 
 CORPORA = ("wow", "holl-e", "cmu-dog")
@@ -108,7 +109,7 @@ def _convert(
         "cmu-dog": (cmu_dog.DOWNLOAD.fetch, partial(cmu_dog.convert)),
     }[name]
     path = Path(source) if source else fetch()
-    conversion = convert(stack.enter_context(unpacked(path)))
+    conversion = convert(stack.enter_context(unpacked(path, cache_folder("unpacked"))))
     if not conversion.splits:
         raise FileNotFoundError(f"{path} holds no split of {name}. {conversion.notes[0]}")
     return conversion

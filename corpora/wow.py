@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..dialogue_kgd import Dialogue, validate_dialogue
-from .sources import Conversion, Download, find, reading, stream_array
+from ..files.records import stream_array
+from .sources import Conversion, Download, find, reading
 
 DOWNLOAD = Download(
     "http://parl.ai/downloads/wizard_of_wikipedia/wizard_of_wikipedia.tgz",

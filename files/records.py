@@ -4,13 +4,18 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+
+import ijson
 
 from ..limits_kgd import MAX_FILE_BYTES, MAX_NESTING, DialogueError
 from .text import open_text, within_limit
 
-_SPACE = re.compile(r"[\s\ufeff]*")
-_DECODER = json.JSONDecoder(strict=False)
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_DECODER: Any = json.JSONDecoder(strict=False)
+"""Unlike ijson, it reads the NaN that Python and pandas write, and a tab or line break typed inside a string."""
+_TOO_DEEP = f"JSON nested too deeply; the limit is {MAX_NESTING} levels"
 
 
 def read_json_values(path: Path) -> Iterator[tuple[int, Any]]:
@@ -20,18 +25,36 @@ def read_json_values(path: Path) -> Iterator[tuple[int, Any]]:
             where = f"{path}, line {number}"
             try:
                 try:
-                    records = list(_values(within_limit(line, where), number))
+                    records = _records(within_limit(line, where), number)
                 except json.JSONDecodeError as error:
                     if error.pos < len(line.rstrip()):
                         raise
-                    records = list(_values(within_limit(line + file.read(MAX_FILE_BYTES), where), number))
+                    records = _records(within_limit(line + file.read(MAX_FILE_BYTES), where), number)
             except json.JSONDecodeError as error:
-                raise _not_json(path, number, error) from None
+                place = f"{path}, line {number + error.lineno - 1}, column {error.colno}"
+                begun = f" in the record that begins on line {number}" if error.lineno > 1 else ""
+                raise DialogueError(f"{place}: not valid JSON ({error.msg}){begun}") from None
             except RecursionError:
-                raise DialogueError(f"{where}: JSON nested too deeply; the limit is {MAX_NESTING} levels") from None
+                raise DialogueError(f"{where}: {_TOO_DEEP}") from None
             for first_line, record in records:
                 _require_shallow(record, f"{path}, line {first_line}")
                 yield first_line, record
+
+
+def _records(text: str, line: int) -> list[tuple[int, Any]]:
+    records: list[tuple[int, Any]] = []
+    counted = end = 0
+
+    def record(text: str, start: int) -> tuple[None, int]:
+        nonlocal line, counted
+        value, end = _DECODER.raw_decode(text, start)
+        line, counted = line + text.count("\n", counted, start), start
+        records.append((line, value))
+        return None, end
+
+    while first := _NOT_SPACE.search(text, end):
+        _, end = _DECODER.parse_array((text, first.end()), record) if first[0] == "[" else record(text, first.start())
+    return records
 
 
 def _require_shallow(value: Any, where: str) -> None:
@@ -41,33 +64,18 @@ def _require_shallow(value: Any, where: str) -> None:
         if not level:
             return
         level = [item for held in level for item in (held.values() if isinstance(held, dict) else held)]
-    raise DialogueError(f"{where}: JSON nested too deeply; the limit is {MAX_NESTING} levels")
+    raise DialogueError(f"{where}: {_TOO_DEEP}")
 
 
-def _values(text: str, line: int) -> Iterator[tuple[int, Any]]:
-    position = counted = 0
-    while (position := _skip_space(text, position)) < len(text):
-        value, end = _DECODER.raw_decode(text, position)
-        for start, record in _items(text, position) if isinstance(value, list) else [(position, value)]:
-            line, counted = line + text.count("\n", counted, start), start
-            yield line, record
-        position = end
-
-
-def _items(text: str, position: int) -> Iterator[tuple[int, Any]]:
-    """Each item of the valid JSON array that opens at `position`, and where it starts."""
-    while text[position] != "]" and text[start := _skip_space(text, position + 1)] != "]":
-        item, end = _DECODER.raw_decode(text, start)
-        yield start, item
-        position = _skip_space(text, end)
-
-
-def _skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
-
-
-def _not_json(path: Path, first_line: int, error: json.JSONDecodeError) -> DialogueError:
-    line = first_line + error.lineno - 1
-    begun = f" in the record that begins on line {first_line}" if line != first_line else ""
-    return DialogueError(f"{path}, line {line}, column {error.colno}: not valid JSON ({error.msg}){begun}")
+def stream_array(path: Path) -> Iterator[Any]:
+    """The items of a file that is one JSON array, without holding it all."""
+    with open_text(path) as file:
+        as_utf8 = SimpleNamespace(read=lambda size: file.read(size).encode())
+        item = missing = object()
+        try:
+            for item in ijson.items(as_utf8, "item", use_float=True):
+                yield item
+        except ijson.JSONError as error:
+            raise DialogueError(f"{path}: not valid JSON ({str(error).splitlines()[0]})") from None
+        if item is missing:
+            raise DialogueError(f"{path}: expected a JSON array of dialogues")

@@ -8,6 +8,7 @@ from collections import Counter
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import huggingface_hub
@@ -151,7 +152,10 @@ FILM = {
 def test_holl_e(tmp_path):
     source = tmp_path / "source"
     write(source / "main_data" / "test_data.json", [{**FILM, "spans": []}, FILM])
-    write(source / "raw_data" / "test_data.json", [{"example_id": 1}])
+    write(
+        source / "raw_data" / "test_data.json",
+        [{**FILM, "example_id": "c1_0", "query": "Plot?", "response": "A storm, then a flood."}],
+    )
     write(source / "multi_reference_test.json", {"ts_1_1": {"responses": ["It is fine."], "spans": ["fine film"]}})
     splits, notes = converted("holl-e", source, tmp_path / "out")
 
@@ -221,15 +225,25 @@ def test_real_cmu_dog_has_parlais_counts_and_disjoint_splits(shared_data, tmp_pa
     assert set(places.values()) == {1}
 
 
+class Site(SimpleHTTPRequestHandler):
+    cut_offs = 0
+
+    def copyfile(self, source, output):
+        Site.cut_offs -= 1
+        output.write(source.read(20 if Site.cut_offs >= 0 else -1))
+
+
 @pytest.fixture
 def served_wow(wow_folder, tmp_path, monkeypatch):
     """Points the WoW download at a server on loopback."""
     archive = Path(shutil.make_archive(tmp_path / "site" / "wow", "gztar", wow_folder))
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=archive.parent))
+    server = HTTPServer(("127.0.0.1", 0), partial(Site, directory=archive.parent))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url, digest = f"http://127.0.0.1:{server.server_port}/{archive.name}", hashlib.sha256(archive.read_bytes())
     monkeypatch.setattr(wow, "DOWNLOAD", Download(url, digest.hexdigest(), "wow.tgz"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(Site, "cut_offs", 0)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield archive
     server.shutdown()
@@ -248,6 +262,26 @@ def test_a_wrong_checksum_is_refused_and_not_cached(served_wow, command, tmp_pat
     served_wow.write_bytes(b"something else")
     assert "wrong SHA-256" in command("prepare", "wow", fails=True)
     assert not list((tmp_path / "cache").rglob("*.tgz"))
+
+
+def test_a_cut_off_download_is_tried_again_and_named(served_wow, command, tmp_path):
+    Site.cut_offs = 5
+    error = command("prepare", "wow", fails=True)
+    assert "cut off" in error
+    assert "SHA" not in error
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert command("prepare", "wow", "--json")["splits"]["train"]["dialogues"] == 2
+
+
+def test_a_file_saved_in_the_downloads_place_is_checked_and_kept(served_wow, command):
+    (path := wow.DOWNLOAD.fetch()).write_bytes(b"mine")
+    assert "not the archive expected" in command("prepare", "wow", fails=True)
+    assert path.read_bytes() == b"mine"
+
+
+def test_a_cut_off_archive_is_named(served_wow, command):
+    served_wow.write_bytes(served_wow.read_bytes()[:-200])
+    assert "a whole and safe" in command("prepare", "wow", "--source", served_wow, fails=True)
 
 
 def test_a_failed_download_says_what_to_fetch_and_where_to_put_it(served_wow, command):

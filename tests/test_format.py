@@ -35,6 +35,10 @@ SAVED = {
     "role aliases": LINES.replace('"user"', '"Human"').replace('"assistant"', '"GPT"').encode(),
     "numeric ids and nulls": LINES.replace('"id": "8"', '"id": 8, "topic": null, "documents": null').encode(),
     "text parts": LINES.replace('"Yes."', '[{"type": "text", "text": "Yes."}]').encode(),
+    "NaN and a typed tab, in an array": json.dumps([{**CLEAN[0], "x": float("nan"), "y": "\t"}, CLEAN[1]], indent=1)
+    .replace("\\t", "\t")
+    .encode(),
+    "files joined, each with a bom": b"".join(json.dumps([dialogue]).encode("utf-8-sig") for dialogue in CLEAN),
     "extra fields": LINES.replace('"id"', '"created": 1, "id"').encode(),
 }
 
