@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from transformers import AutoConfig, PreTrainedConfig
 from .. import load, resolve
 from ..evaluation.report import model_digest
 from ..files.records import read_json_values
-from ..files.text import open_text
+from ..files.text import read_text
 from ..ranking_kgd import PassageRanker
 from .card import model_card
+from .metadata import check_card, check_licence
 
 _SUPERSEDED = re.compile(
     r"ranker/.*|(adapter_model|model|pytorch_model)[^/]*\.(safetensors|bin)(\.index\.json)?|adapter_config\.json"
@@ -46,6 +47,7 @@ def publish(
     and nothing else in its folder can be uploaded or changed.
     """
     validate_repo_id(repo_id)
+    check_licence(license)
     if not Path(resolve(checkpoint), "config.json").is_file():
         raise FileNotFoundError(f"{checkpoint} is not a checkpoint folder: it has no config.json.")
     if card and (results or license):
@@ -59,7 +61,9 @@ def publish(
         for path, report in reports.items():
             if report["model_digest"] != digest:
                 raise ValueError(f"{path} was measured with other weights or settings than {checkpoint}'s.")
-        text = text or str(model_card(repo_id, config, ranker, list(reports.values()), license, revision))
+        if not text:
+            text = str(model_card(repo_id, config, ranker, list(reports.values()), license, revision))
+            check_card(text, f"the card made from {checkpoint}'s config")
         Path(folder, "README.md").write_text(text, encoding="utf-8")
         paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
@@ -100,8 +104,8 @@ def _read_report(path: Path) -> dict[str, Any]:
 
 
 def _read_card(path: Path) -> str:
-    with open_text(path) as file:
-        return file.read()
+    check_card(text := read_text(path), path)
+    return text
 
 
 def _save_afresh(checkpoint: Any, folder: Path) -> tuple[PreTrainedConfig, PreTrainedConfig | None, str | None]:
@@ -133,22 +137,41 @@ def _is_place(name: str) -> bool:
 def _upload(folder: Path, repo_id: str, private: bool, revision: str | None, token: str | None) -> str:
     api = HfApi(token=token)
     with _explaining_failure(repo_id, token):
+        existed = api.repo_exists(repo_id)
         url = api.create_repo(repo_id, private=private or None, exist_ok=True)
-        exposed = private and not api.model_info(repo_id).private
-    if exposed:
-        raise PermissionError(f"{repo_id} already exists and is public, so nothing was sent. Make it private first.")
-    with _explaining_failure(repo_id, token):
-        if revision not in (None, "main"):
-            api.create_branch(repo_id, branch=str(revision), exist_ok=True)
-        present = api.list_repo_files(repo_id, revision=revision)
-        names = [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
-        stale = [name for name in present if _SUPERSEDED.fullmatch(name) and name not in names]
-        operations: list[Any] = [
-            *map(CommitOperationDelete, stale),
-            *(CommitOperationAdd(name, folder / name) for name in names),
-        ]
-        api.create_commit(repo_id, operations, commit_message="Publish with kgd", revision=revision)
+    try:
+        with _explaining_failure(repo_id, token):
+            exposed = private and not api.model_info(repo_id).private
+        if exposed:
+            raise PermissionError(f"{repo_id} already exists and is public, so nothing was sent. Make it private.")
+        with _explaining_failure(repo_id, token):
+            _commit(api, folder, repo_id, revision)
+    except BaseException:
+        if not existed:
+            _delete_if_empty(api, repo_id)
+        raise
     return str(url)
+
+
+def _commit(api: HfApi, folder: Path, repo_id: str, revision: str | None) -> None:
+    if revision not in (None, "main"):
+        api.create_branch(repo_id, branch=str(revision), exist_ok=True)
+    present = api.list_repo_files(repo_id, revision=revision)
+    names = [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
+    stale = [name for name in present if _SUPERSEDED.fullmatch(name) and name not in names]
+    operations: list[Any] = [
+        *map(CommitOperationDelete, stale),
+        *(CommitOperationAdd(name, folder / name) for name in names),
+    ]
+    api.create_commit(repo_id, operations, commit_message="Publish with kgd", revision=revision)
+
+
+def _delete_if_empty(api: HfApi, repo_id: str) -> None:
+    """A commit may have been made though its answer was lost. If the Hub is out of reach, the first error says so."""
+    with suppress(Exception):
+        branches = api.list_repo_refs(repo_id).branches
+        if all(set(api.list_repo_files(repo_id, revision=branch.name)) <= {".gitattributes"} for branch in branches):
+            api.delete_repo(repo_id)
 
 
 @contextmanager

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.utils import validate_repo_id
 from transformers import HfArgumentParser, TrainingArguments
 
 from ..corpora import prepare
 from ..corpora.loading import Splits
 from ..evaluation import evaluate
+from ..publishing.metadata import check_licence
 from ..publishing.upload import check_access, publish
 from ..training.diffks import DiffKSArguments, train_diffks
 from ..training.genks import GenKSArguments, train_genks
@@ -41,6 +43,9 @@ def release(
 ) -> dict[str, Any]:
     """`flags` holds more training flags, under `diffks`, `genks` and `ranker`."""
     repositories = {model: f"{namespace}/{model}-{corpus}" for model in models}
+    check_licence(license)
+    for repository in repositories.values():
+        validate_repo_id(repository)
     if not dry_run:
         check_access(next(iter(repositories.values())))
     if glove and not Path(glove).is_file():

@@ -1,4 +1,7 @@
-"""A small Hub on loopback, with the routes that `huggingface_hub` uses to publish a model and to load one."""
+"""A small Hub on loopback, with the routes that `huggingface_hub` uses to publish a model and to load one.
+
+It refuses what the real Hub is known to refuse. Its rules are written apart from kgd's, so that each checks the other.
+"""
 
 import base64
 import hashlib
@@ -9,9 +12,40 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import yaml
+
 TOKEN = "hf_standInSecret"
 USER = "tester"
 REPO = r"(?P<name>[\w.-]+/[\w.-]+)"
+LICENCES = ["apache-2.0", "mit", "cc-by-4.0", "openrail++", "other"]
+"""A few of the real Hub's."""
+LARGEST_REGULAR_FILE = 10 * 2**20
+
+
+def header_errors(card):
+    block = re.match(r"\s*---\r?\n(.*?)\r?\n---", card, re.DOTALL)
+    try:
+        header = dict(yaml.safe_load(block[1]) or {}) if block else {}
+    except (yaml.YAMLError, TypeError, ValueError):
+        return ["Invalid YAML in README.md"]
+    rules = {
+        "license": "|".join(map(re.escape, LICENCES)),
+        "language": "[a-z]{2,3}|code|multilingual",
+        "base_model": r"(\w[\w.-]*/)?\w[\w.-]*",
+        "datasets": r"(\w[\w.-]*/)?\w[\w.-]*",
+        "tags": ".+",
+    }
+    errors = []
+    for name, rule in rules.items():
+        values = header.get(name, [])
+        for value in values if isinstance(values, list) else [values]:
+            if not (isinstance(value, str) and re.fullmatch(rule, value)):
+                errors.append(f"{name} with value {value!r} is not valid")
+    for result in (result for model in header.get("model-index", []) for result in model["results"]):
+        required = [result["task"].get("type"), *map(result["dataset"].get, ("type", "name"))]
+        required += [metric.get(name) for metric in result["metrics"] for name in ("type", "value")]
+        errors += ["model-index lacks a required field"] * (None in required)
+    return errors
 
 
 @dataclass
@@ -33,7 +67,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.large_files = {}, {}
-        self.hangs_up_on = None
+        self.hangs_up_on = self.refuses = self.loses_answer_to = None
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -50,6 +84,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             method = self.command.replace("HEAD", "GET")
             route = next((r for r in ROUTES if re.fullmatch(r[0], f"{method} {path}")), None)
+            if self.server.refuses and self.server.refuses in path:
+                raise Refusal(403, "Storage limit reached")
             if route is None:
                 raise Refusal(404, "NoSuchRoute")
             parts = re.fullmatch(route[0], f"{method} {path}").groupdict()
@@ -58,6 +94,8 @@ class Handler(BaseHTTPRequestHandler):
             status, code, *more = refusal.args
             result = {"error": code, **(more[0] if more else {})}
             headers |= {"X-Error-Code": code, "X-Error-Message": code}
+        if self.server.loses_answer_to and self.server.loses_answer_to in path:
+            return
         content = result if isinstance(result, bytes) else json.dumps(result).encode()
         self.send_response(status)
         for name, value in {"Content-Length": len(content), "Content-Type": "application/json", **headers}.items():
@@ -66,7 +104,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(content)
 
-    do_GET = do_HEAD = do_POST = do_PUT = answer
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
 
     def whoami(self, _=None):
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
@@ -93,6 +131,23 @@ class Handler(BaseHTTPRequestHandler):
         self.server.repositories[name] = Repository(asked.get("visibility") == "private" or bool(asked.get("private")))
         return url
 
+    def delete(self, _):
+        self.whoami()
+        asked = json.loads(self.body)
+        self.find(name := f"{asked['organization'] or USER}/{asked['name']}")
+        del self.server.repositories[name]
+        return {}
+
+    def validate(self, _=None, card=None):
+        if errors := header_errors(json.loads(self.body)["content"] if card is None else card):
+            raise Refusal(400, "Invalid metadata", {"errors": [{"message": error} for error in errors]})
+        return {"errors": [], "warnings": []}
+
+    def refs(self, _, name):
+        branches = self.find(name)[0].branches.items()
+        listed = [{"name": branch, "ref": f"refs/heads/{branch}", "targetCommit": sha} for branch, sha in branches]
+        return {"branches": listed, "converts": [], "tags": []}
+
     def info(self, _, name, revision="main"):
         repository, sha = self.find(name, revision)
         siblings = [{"rfilename": path} for path in repository.commits[sha]]
@@ -116,10 +171,16 @@ class Handler(BaseHTTPRequestHandler):
     def branch(self, _, name, revision):
         self.whoami()
         repository, sha = self.find(name)
-        repository.branches.setdefault(revision, sha)
+        if re.search(r"[\s~^:?*\[\\]|\.\.", revision):
+            raise Refusal(400, "Invalid reference for a branch")
+        if revision in repository.branches:
+            raise Refusal(409, "Reference already exists")
+        repository.branches[revision] = sha
         return {}
 
     def upload_modes(self, _, name):
+        self.whoami()
+        self.find(name)
         paths = [file["path"] for file in json.loads(self.body)["files"]]
         modes = ["lfs" if path.endswith(".safetensors") else "regular" for path in paths]
         return {
@@ -145,11 +206,15 @@ class Handler(BaseHTTPRequestHandler):
         for line in map(json.loads, self.body.splitlines()):
             kind, value = line["key"], line["value"]
             if kind == "file":
-                files[value["path"]] = base64.b64decode(value["content"])
+                files[value["path"]] = data = base64.b64decode(value["content"])
+                if len(data) > LARGEST_REGULAR_FILE or b"\0" in data:
+                    raise Refusal(400, "Large and binary files must go through LFS")
+                if value["path"] == "README.md":
+                    self.validate(card=data.decode())
             elif kind == "lfsFile":
                 files[value["path"]] = self.server.large_files[value["oid"]]
-            elif kind == "deletedFile":
-                del files[value["path"]]
+            elif kind == "deletedFile" and files.pop(value["path"], None) is None:
+                raise Refusal(404, "EntryNotFound")
         sha = repository.branches[revision] = hashlib.sha1(parent.encode() + self.body).hexdigest()
         repository.commits[sha] = files
         return {"commitUrl": f"{self.server.url}/{name}/commit/{sha}", "commitOid": sha}
@@ -158,7 +223,9 @@ class Handler(BaseHTTPRequestHandler):
 ROUTES = [
     ("GET /api/whoami-v2", Handler.whoami),
     ("POST /api/repos/create", Handler.create),
-    ("POST /api/validate-yaml", lambda *_: {}),
+    ("DELETE /api/repos/delete", Handler.delete),
+    ("POST /api/validate-yaml", Handler.validate),
+    (rf"GET /api/models/{REPO}/refs", Handler.refs),
     (rf"GET /api/models/{REPO}(?:/revision/(?P<revision>[^/]+))?", Handler.info),
     (rf"GET /api/models/{REPO}/tree/(?P<revision>[^/]+)/?(?P<folder>.*)", Handler.tree),
     (rf"POST /api/models/{REPO}/branch/(?P<revision>[^/]+)", Handler.branch),

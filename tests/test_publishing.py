@@ -6,7 +6,7 @@ import shutil
 import pytest
 from conftest import within_rounding
 from huggingface_hub import ModelCard, constants
-from stand_in_hub import TOKEN, Hub
+from stand_in_hub import TOKEN, Hub, Repository, header_errors
 from test_corpora import wow_dialogue, write
 
 import kgd
@@ -181,7 +181,55 @@ def test_a_failure_is_named_and_changes_nothing(
     assert cause in message
     assert "Secret" not in message
     assert contents(diffks_folder) == before
-    assert all(len(repository.commits) == 1 for repository in hub.repositories.values())
+    assert not hub.repositories
+
+
+@pytest.mark.parametrize("flags", [[], ["--revision", "v2"], ["--revision", "no branch"], ["--private"]])
+def test_a_refused_upload_leaves_no_repository(hub, command, diffks_folder, flags):
+    hub.refuses = "/commit/"
+    assert "The Hub refused" in command("publish", diffks_folder, "tester/model", *flags, fails=True)
+    assert not hub.repositories
+
+
+def test_a_failure_deletes_neither_an_earlier_repository_nor_a_commit(hub, command, diffks_folder):
+    hub.repositories["tester/empty"], hub.refuses = Repository(private=False), "empty/commit/"
+    command("publish", diffks_folder, "tester/empty", fails=True)
+    hub.loses_answer_to = "/commit/"
+    command("publish", diffks_folder, "tester/model", "--revision", "v2", fails=True)
+    assert "tester/empty" in hub.repositories
+    assert "config.json" in hub.repositories["tester/model"].files("v2")
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+@pytest.mark.parametrize("licence", ["apache2", "Apache-2.0"])
+def test_a_wrong_licence_is_refused_before_any_work(hub, command, diffks_folder, tmp_path, licence, flags):
+    hub.hangs_up_on = "/"
+    release = ["release", "tester", "--source", tmp_path, "--output", tmp_path / "out"]
+    for start in (["publish", diffks_folder, "tester/model"], release):
+        assert "Did you mean apache-2.0?" in command(*start, "--license", licence, *flags, fails=True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_release_checks_its_repositories_names_in_a_dry_run(command, tmp_path):
+    assert "Repo id" in command("release", "my org", "--dry-run", "--output", tmp_path, fails=True)
+
+
+@pytest.mark.parametrize(
+    "header", ["license: apache2", "license: [mit, gpl3]", "language: English", "base_model: ./my bart", "a: [", "text"]
+)
+def test_a_card_that_the_hub_refuses_is_refused_in_a_dry_run(hub, command, diffks_folder, tmp_path, header):
+    (card := tmp_path / "card.md").write_text(f"---\n{header}\n---\nMine.")
+    assert header_errors(card.read_text())
+    hub.hangs_up_on = "/"
+    error = command("publish", diffks_folder, "tester/model", "--card", card, "--dry-run", fails=True)
+    assert f"would refuse the header of {card}" in error
+
+
+@pytest.mark.parametrize("text", ["Mine.", "---\nlicense: [mit, openrail++]\nlanguage: [en, pl]\n---\nŁódź."])
+def test_a_sound_card_is_published_as_it_is(hub, command, diffks_folder, tmp_path, text):
+    (card := tmp_path / "card.md").write_text(text, encoding="utf-8")
+    command("publish", diffks_folder, "tester/model", "--card", card)
+    assert hub.repositories["tester/model"].files()["README.md"].decode() == text
 
 
 def test_a_missing_token_stops_training_before_it_starts(hub, command, tmp_path, monkeypatch):
