@@ -1,6 +1,7 @@
 """The `kgd` command. It is a package of its own so that arguments are parsed before `kgd`, and torch, are imported."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -109,6 +110,9 @@ def _add_hub_flags(add: Callable[..., object]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # On Windows, a pipe's default encoding lacks most letters.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     arguments = vars(_parser().parse_args(argv))
     name, as_json = arguments.pop("command"), arguments.pop("json", False)
     try:

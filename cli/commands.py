@@ -1,6 +1,7 @@
 """What each command does. Progress goes to standard error, and results to standard output."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -47,10 +48,18 @@ def _publish(**arguments: Any) -> Outcome:
     return publish(**arguments), format_publication
 
 
+def _split(flags: str) -> list[str]:
+    """As a shell would, but a backslash separates a path's folders, unless POSIX flags use one to escape a space."""
+    lexer = shlex.shlex(flags, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = "\\" if os.name == "posix" and "\\ " in flags else ""
+    return list(lexer)
+
+
 def _release(**arguments: Any) -> Outcome:
     from kgd.release.papers import format_release, release
 
-    flags = {script: shlex.split(arguments.pop(f"{script}_flags")) for script in ("diffks", "genks", "ranker")}
+    flags = {script: _split(arguments.pop(f"{script}_flags")) for script in ("diffks", "genks", "ranker")}
     with redirect_stdout(sys.stderr):  # Trainer prints its log.
         return release(**arguments, flags=flags), format_release
 
