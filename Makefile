@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+LOWEST ?= .venv-lowest
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test test-package lint types
+.PHONY: install demo test test-package test-lowest lint types
 
 install: $(INSTALLED)
 
@@ -20,6 +21,16 @@ test: lint types
 
 test-package: install
 	$(BIN)/pytest -m package
+
+# We use private names of transformers, so the lowest versions that pyproject.toml allows are tested too.
+# The tools in the `dev` extra have no lower bounds, and keep their pinned versions.
+test-lowest:
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install uv
+	grep -iE '^(build|fpdf2|hypothesis|mypy|playwright|pytest|python-docx|ruff)==' constraints.txt > $(LOWEST)/tools.txt
+	$(LOWEST)/bin/uv pip install --python $(LOWEST)/bin/python --resolution lowest-direct --upgrade \
+		--constraint $(LOWEST)/tools.txt --editable ".[dev]"
+	$(LOWEST)/bin/pytest -m "not package"
 
 lint: install
 	$(BIN)/ruff check .
