@@ -12,6 +12,7 @@ Note = Callable[[str], object]
 
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*\w{0,3}")
 _LONGEST_ROW_NAME = 15
+_LONGEST_VALUE = 3
 _WIDEST_SPAN = 50
 
 
@@ -105,7 +106,11 @@ def table_rows(rows: Sequence[Sequence[str]], has_header: bool | None = None) ->
     if len(rows) > 1 and any(rows[0]) and (reads_like_header(rows[0]) if has_header is None else has_header):
         header, *rows = rows
     for row in rows:
-        cells = [(name, cell) for name, cell in zip(chain(header, repeat("")), row, strict=False) if cell]
+        cells = [
+            (name, cell)
+            for name, cell, before in zip(chain(header, repeat("")), row, ["", *row], strict=False)
+            if cell and (name or cell != before or size(cell) <= _LONGEST_VALUE)  # Longer, it spans and is said once.
+        ]
         yield from map((": " if len(row) == 2 and not header else "; ").join, _row_parts(cells))
 
 

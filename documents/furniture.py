@@ -20,7 +20,8 @@ UNSEEN_TAGS = {
     "template",
 }
 _ROLES = {"banner", "complementary", "contentinfo", "navigation", "search"}
-_NAMES = {"breadcrumb", "breadcrumbs", "cookie-banner", "nav", "navbar", "navigation", "toc", "toctree-wrapper"}
+_NAMES = {"breadcrumb", "breadcrumbs", "cookie-banner", "nav", "navbar", "navigation", "toc", "navheader", "navfooter"}
+_SIGNPOSTS = {"footnote-backref", "footnote-reference", "headerlink", "toctree-wrapper", "viewcode-link"}
 _COMMENTS = {"comments", "comments-area", "comment-list", "commentlist", "disqus_thread"}
 _TEXT_OUTSIDE_LINKS = ".//text()[not(ancestor::a[not(starts-with(@href, 'mailto:') or starts-with(@href, 'tel:'))])]"
 _IN_CONTENT = "ancestor::article | ancestor::main | ancestor::section | ancestor::*[@role='main']"
@@ -29,7 +30,7 @@ _IN_CONTENT = "ancestor::article | ancestor::main | ancestor::section | ancestor
 def is_unseen(element: HtmlElement) -> bool:
     """Hidden or struck out, or only a way to another place in the same text."""
     style = element.get("style", "")
-    if element.tag in UNSEEN_TAGS or "line-through" in style or "headerlink" in element.classes:
+    if element.tag in UNSEEN_TAGS or "line-through" in style or _SIGNPOSTS.intersection(element.classes):
         return True
     if re.search(r"\b(pagebreak|noteref|backlink)\b", f"{element.get('epub:type')} {element.get('role')}"):
         return True

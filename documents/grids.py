@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import groupby, pairwise, zip_longest
+from itertools import groupby, pairwise, takewhile, zip_longest
 from pathlib import Path
 
 from ..files.tables import read_rows
@@ -22,19 +22,21 @@ def grid_blocks(rows: Mapping[int, Row], note: Note, marked: Container[int] | No
     """`rows` are those that hold something, by number. `marked` are those set as a header, if the format can do so."""
     header: Row | None = None
     body: list[Row] = []
+    widest = max(map(len, map(_filled, rows.values())), default=0)
     for _, run in groupby(enumerate(rows), key=lambda entry: entry[1] - entry[0]):
         places = [place for _, place in run]
-        titles = next((count for count, place in enumerate(places) if len(_filled(rows[place])) > 1), len(places))
-        yield from (Block("paragraph", "".join(rows[place])) for place in places[:titles])
+        titles = _title_rows([rows[place] for place in places], goes_on=bool(header))
+        yield from (Block("paragraph", " ".join(rows[place])) for place in places[:titles])
         if not (table := [rows[place] for place in places[titles:]]):
             continue
         is_marked = marked is not None and places[titles] in marked and (len(table) == 1 or places[-1] not in marked)
         if header is None or (len(table) > 1 and _starts_anew(table[0], header, body, is_marked or titles > 0)):
-            below = table[1:] or [row for place, row in rows.items() if place > places[-1]]
+            below = table[1:] or [rows[place] for place in range(places[-1] + 1, places[-1] + _SAMPLE) if place in rows]
             header = []
-            if below and (is_marked or _is_header(table[0], below[:_SAMPLE], is_usual=marked is None)):
+            is_usual = marked is None and widest <= 2
+            if below and (is_marked or _is_header(table[0], below[:_SAMPLE], is_usual)):
                 header, table = _split_header(table)
-            elif below and len(_filled(table[0])) > 2:
+            elif table[1:] and len(_filled(table[0])) > 2:
                 note(f"row {places[titles] + 1} looks like the rows below it, so the columns were read without names")
         body = [row for row in table if row != header]
         if body:
@@ -44,6 +46,24 @@ def grid_blocks(rows: Mapping[int, Row], note: Note, marked: Container[int] | No
 
 def _filled(row: Row) -> list[int]:
     return [column for column, cell in enumerate(row) if cell]
+
+
+def _title_rows(rows: Sequence[Row], goes_on: bool) -> int:
+    """How many rows stand above the table: those of one cell, and those of two above a wider row of words."""
+    widths = [len(_filled(row)) for row in rows]
+    wide = next((place for place, width in enumerate(widths) if width > 2), 0)
+    if (
+        wide
+        and not goes_on
+        and widths[wide] == max(widths)
+        and wide < len(rows) - 1
+        and not any(map(is_figure, rows[wide]))
+    ):
+        return wide
+    is_title = (
+        width == 1 and not (goes_on and any(map(is_figure, row))) for width, row in zip(widths, rows, strict=True)
+    )
+    return len(list(takewhile(bool, is_title)))
 
 
 def _trimmed(rows: Sequence[Row]) -> list[Row]:
@@ -59,6 +79,8 @@ def _is_header(first: Row, below: Sequence[Row], is_usual: bool) -> bool:
 
     columns = _filled(first)
     if any(is_figure(first[column]) and _shape(first[column]) in shapes(column) for column in columns):
+        return False
+    if len(columns) < 3 and any(len(_filled(row)) > len(columns) + 1 for row in below):
         return False
     return is_usual or len(columns) > 2 or all(map(is_figure, shapes(columns[-1])))
 

@@ -26,12 +26,15 @@ def html_blocks(path: Path, encoding: str | None) -> Iterator[Block]:
     """A web page, without the site around its content."""
     data = read_bytes(path)
     page = _parsed(html_to_unicode(None, data)[1] if html_body_declared_encoding(data) else read_text(path, encoding))
-    if title := page.findtext("head/title"):
-        yield Block("heading", title, 0)
+    title = page.findtext("head/title") or ""
     for element in [element for element in page.iterdescendants() if is_unseen(element) or is_furniture(element)]:
         element[:], element.text = element.findall(".//h1") if element.tag == "header" else [], None
-    for root in page.xpath(_MAIN) or [page]:
-        yield from _blocks(root)
+    blocks = [block for root in page.xpath(_MAIN) or [page] for block in _blocks(root)]
+    for heading in (block.text.strip() for block in blocks if block.kind == "heading" and block.level == 1):
+        title = re.sub(
+            rf"^\s*{re.escape(heading)}\s+[-|\u2013\u2014\u00b7]\s", "", title
+        )  # `Page - Site` adds the site.
+    yield from (Block("heading", title, 0), *blocks)
 
 
 def content_blocks(text: str) -> Iterator[Block]:
@@ -110,7 +113,7 @@ def _text(element: HtmlElement) -> str:
     """Figures that only touch, as a power's or those of two spans, are kept from running into one number."""
     text = (element.text or "") + "".join(_text(child) + (child.tail or "") for child in element)
     before = element.getprevious()
-    if element.tag == "input" and element.get("type", "").lower() in ("checkbox", "radio"):
+    if element.tag == "input" and element.xpath("@type = 'checkbox' or (@type = 'radio' and ancestor::form)"):
         return "\u2610" if element.get("checked") is None else "\u2611"
     if element.tag == "sup" and re.match(r"[-\u2212]?\d", text):
         return f"^{text}"

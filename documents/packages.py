@@ -18,7 +18,7 @@ def open_package(path: Path) -> zipfile.ZipFile:
         if file.read(len(_OLD_OFFICE)) == _OLD_OFFICE:
             raise ValueError("it needs a password, or is in an older Office format; save a copy without either")
     if not zipfile.is_zipfile(path):
-        raise ValueError(f"it could not be read: it is damaged, or is not a {path.suffix} file")
+        raise ValueError("it could not be read: it is damaged, or is not what its name says")
     with zipfile.ZipFile(path) as archive:
         sizes = [(entry.file_size, entry.filename.lower().endswith(_MEDIA)) for entry in archive.infolist()]
     require_within(sum(size for size, is_media in sizes if not is_media), MAX_FILE_BYTES, "bytes when unpacked")

@@ -7,7 +7,7 @@ from itertools import chain, groupby
 
 from .blocks import Block
 from .listings import listing_parts
-from .sizing import MOST, grouped, sentences_of, size
+from .sizing import AIM, MOST, grouped, sentences_of, size
 
 Passage = list[Block]
 """Each block is one sentence, row or stretch of code."""
@@ -23,8 +23,8 @@ _LONGEST_ROW_LABEL = 15
 _LEAST_ROOM = 70
 _MOST_LEAD_INS = 3
 _NUMBER = re.compile(r"(\(?(\d+(\.\d+)*|[a-zA-Z]|[ivxlc]+|[IVXLC]+)[.)]|\d+(\.\d+)+)( |$)")
-_STATEMENT_END = re.compile(r"[.!\u3002][\"'\u201d\u2019)\]]*$")
-_LISTED = {"item": "list", "term": "list", "row": "table", "code": "code"}
+_STATEMENT_END = re.compile(r"(?<!\.)[.!\u3002][\"'\u201d\u2019)\]]*$")
+_LISTED = {"item": "list", "term": "definitions", "row": "table", "code": "code"}
 
 
 @dataclass
@@ -69,6 +69,9 @@ def _nested(blocks: Iterable[Block]) -> list[_Node]:
 def _with_lead_ins(siblings: Sequence[_Node]) -> list[_Node]:
     """Puts each list, table and stretch of code under the paragraph that introduces it."""
     runs: list[_Node] = []
+    for node in siblings:
+        if node.block and node.kind == "term" and not node.children:  # Its description is what follows.
+            node.block = node.block._replace(kind="paragraph")
     for listed, group in groupby(siblings, key=lambda node: _LISTED.get(node.kind)):
         nodes = list(group)
         runs += [_Node(None, list(map(_arranged, nodes)))] if listed else nodes
@@ -188,10 +191,13 @@ def _belong_together(one: Passage, other: Passage) -> bool:
         return False
     if one[-1].kind == "code" and other[0].kind == "paragraph" and other[0].text[0].islower():
         return _fit(one, other, MOST)
-    is_prose = all(line.kind == "paragraph" for line in other) and not (len(other) > 1 and _is_label(other[0].text))
-    return (
-        is_prose and min(_size(one), _size(other)) < _SHORT_PARAGRAPH and _fit(one, other, _LONGEST_JOINED_PARAGRAPHS)
-    )
+    shorter = min(_size(one), _size(other))
+    if len(other) > 1 and _is_label(other[0].text):
+        return False
+    if shorter <= _FRAGMENT and (_size(one) == shorter or other[0].kind == other[-1].kind == "paragraph"):
+        return _fit(one, other, AIM)
+    is_prose = all(line.kind == "paragraph" for line in other)
+    return is_prose and shorter < _SHORT_PARAGRAPH and _fit(one, other, _LONGEST_JOINED_PARAGRAPHS)
 
 
 def _sentences(block: Block) -> Passage:

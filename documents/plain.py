@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
-from .blocks import Block, table_rows
+from .blocks import Block, definition, table_rows
 from .front_matter import front_matter
 
 _MARKER = re.compile(r"\s*(?:[-*+\u2013]\s+|[\u2022\u25cf\u25e6\u25aa\u00b7\uf0b7]\s*|\(?\d{1,2}[.)]\s+|\(?[a-z]\)\s+)")
@@ -12,6 +13,9 @@ _LABEL = re.compile(r"\s*[\w-]+( [\w-]+){0,2}: ")
 _CELL_GAP = re.compile(r"\t| {3,}|\|")
 _CLOSING_FIGURE = re.compile(r"\W?\d[\d,.]{2,}[.,;)](\s|$)")
 _COMMAND = re.compile(r"\s*(\$|>>>) \S")
+_OPTION = re.compile(r"\s*--?[a-zA-Z][\w-]*\S*( \S+){0,3} {2,}\S")
+_FENCE = re.compile(r"\s*```\w*\s*")
+_UNDERLINE = re.compile(r"([-=~*^])\1{2,}")
 _NARROWEST_WRAP = 40
 _FULL_LINE = 0.7
 _MINOR_WORDS = {"a", "an", "and", "at", "for", "in", "of", "on", "or", "the", "to", "with", "&", "-"}
@@ -21,28 +25,48 @@ _NO_SPACES = re.compile(r"[\u3000-\u30ff\u4e00-\u9fff\uff00-\uffef]")
 def text_blocks(text: str) -> Iterator[Block]:
     title, text = front_matter(text)
     yield from title
-    paragraph: list[str] = []
-    level = 1
-    for line in [*text.splitlines(), ""]:
-        if marked := re.fullmatch(r"(#{1,6}) (.+)", line):
-            yield from _paragraph(paragraph)
-            yield Block("heading", marked[2], len(marked[1]))
-        elif len(paragraph) == 1 and not _CELL_GAP.search(paragraph[0].strip()) and _is_underline(line):
-            yield Block("heading", paragraph[0], 1 if "=" in line else 2)
-        elif line.strip():
-            paragraph += [] if _RULE.fullmatch(line) else [line]
+    parents: list[int] = []  # The indents of the items and terms that are still open.
+    lead_in: int | None = None  # The indent of a line that ended in a colon just before.
+    for chunk in _chunks(text):
+        if isinstance(chunk, Block):
+            parents, lead_in = [], None
+            yield chunk
             continue
-        elif len(paragraph) == 1 and _looks_like_heading(paragraph[0]):
-            yield Block("heading", paragraph[0], level)
-        elif paragraph:
-            yield from _paragraph(paragraph)
+        indent = _indent(chunk[0])
+        parents = [outer for outer in parents if outer < indent]
+        blocks = list(_paragraph(chunk, is_set_off=lead_in is not None and indent > lead_in))
+        yield from (block._replace(level=block.level + len(parents)) for block in blocks)
+        if blocks[0].kind in ("item", "term"):
+            parents.append(indent)
+        if blocks[0].kind != "code":
+            lead_in = _indent(chunk[-1]) if chunk[-1].rstrip().endswith(":") else None
+
+
+def _chunks(text: str) -> Iterator[Block | list[str]]:
+    """Headings and fenced code, and between them each run of lines that are not blank."""
+    run: list[str] = []
+    underlines: dict[str, int] = {}
+    is_first, first_level = True, 1
+    lines = iter([*text.splitlines(), ""])
+    for line in lines:
+        if marked := re.fullmatch(r"(#{1,6}) (.+)", line):
+            yield from filter(None, [run, Block("heading", marked[2], len(marked[1]))])
+        elif _FENCE.fullmatch(line):
+            code = "\n".join(takewhile(lambda inner: inner.strip() != "```", lines))
+            yield from filter(None, [run, Block("code", code)])
+        elif len(run) == 1 and not _CELL_GAP.search(run[0].strip()) and _UNDERLINE.fullmatch(line.strip()):
+            yield Block("heading", run[0], underlines.setdefault(line.strip()[0], first_level + len(underlines)))
+        elif line.strip():
+            run += [] if _RULE.fullmatch(line) else [line]
+            continue
+        elif len(run) == 1 and _looks_like_heading(run[0]):
+            first_level += is_first
+            yield Block("heading", run[0], 1 if is_first else max([2, *underlines.values()]))
+        elif run:
+            yield run
         else:
             continue
-        paragraph, level = [], 2
-
-
-def _is_underline(line: str) -> bool:
-    return bool(re.fullmatch(r"={3,}|-{3,}|~{3,}", line.strip()))
+        run, is_first = [], False
 
 
 def _looks_like_heading(line: str) -> bool:
@@ -53,15 +77,31 @@ def _looks_like_heading(line: str) -> bool:
     return len(words.split()) <= 2 or all(word[0].isupper() or word in _MINOR_WORDS for word in words.split())
 
 
-def _paragraph(lines: Sequence[str]) -> Iterator[Block]:
+def _paragraph(lines: Sequence[str], is_set_off: bool) -> Iterator[Block]:
+    """`is_set_off` says that the lines are indented under a colon, as a command is."""
     rows = [_CELL_GAP.split(line.strip().strip("|")) for line in lines]
-    rows = [[cell for cell in row if cell or "\t" in line] for row, line in zip(rows, lines, strict=True)]
-    if lines and _COMMAND.match(lines[0]):
+    rows = [[cell for cell in row if cell or "\t" in line.lstrip()] for row, line in zip(rows, lines, strict=True)]
+    is_list = _MARKER.match(lines[0])
+    is_prose = re.search(r"\w[.?!:][\"')]?$", lines[-1].rstrip())
+    if _COMMAND.match(lines[0]) or sum(bool(_OPTION.match(line)) for line in lines) > 1:
         yield Block("code", "\n".join(lines))
-    elif len(rows) > 1 and len({len(row) for row in rows}) == 1 < len(rows[0]) and not _MARKER.match(lines[0]):
+    elif len(rows) > 1 and len({len(row) for row in rows}) == 1 < len(rows[0]) and not is_list:
         yield from (Block("row", row) for row in table_rows(rows))
+    elif is_set_off and not is_list and not is_prose:
+        yield Block("code", "\n".join(lines))
+    elif not is_list and _is_definition(lines):
+        yield from definition(lines[0], reflow(lines[1:]))
     else:
         yield from reflow(lines)
+
+
+def _is_definition(lines: Sequence[str]) -> bool:
+    """A short line, and a description indented under it. A full line would only have been wrapped."""
+    term, *description = lines
+    if not description or _MARKER.match(description[0]) or min(map(_indent, description)) < _indent(term) + 2:
+        return False
+    had_room = len(term.rstrip()) + len(description[0].split()[0]) + 1 < max(map(len, description))
+    return had_room or len(term.strip()) < _NARROWEST_WRAP
 
 
 def reflow(lines: Sequence[str]) -> Iterator[Block]:

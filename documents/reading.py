@@ -124,10 +124,15 @@ def read_documents(
 def _places(path: Path, name: Path, root: Path | None) -> list[str]:
     """The folders below `root` and then the file, in words, without the numbers that only put files in order."""
     folders = path.parent.relative_to(root).parts if root and path.parent.is_relative_to(root) else ()
-    stem = Path(name.name.removesuffix(".gz")).stem
+    stem = _unwrapped(name).stem
     stem = (stem.lower() in ("index", "readme") and name.parent.name) or stem
     parts = (os.fsencode(part).decode(errors="replace") for part in (*folders, stem))
     return [re.sub(r"^0\d*[-_. ]+(?=[^\W\d])|_|(?<=[^\W\d])-(?=[^\W\d])", " ", part).strip() or part for part in parts]
+
+
+def _unwrapped(path: Path) -> Path:
+    """The name without `.gz`, or the `.txt` that Sphinx adds to the sources that it publishes."""
+    return Path(re.sub(r"(?i)((?<=\.rst)\.txt)?(\.gz)?$", "", path.name, count=1))
 
 
 def _context(places: Sequence[str], headings: Sequence[str]) -> str:
@@ -139,7 +144,7 @@ def _context(places: Sequence[str], headings: Sequence[str]) -> str:
 
 
 def _sections(path: Path, encoding: str | None, note: Note) -> Iterator[Section]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix or ".txt"
+    suffix = _unwrapped(path).suffix.lower() or ".txt"
     if not path.is_file():
         raise ValueError("it is not a file that can be opened")
     if suffix not in SUFFIXES:

@@ -27,25 +27,31 @@ def slide_blocks(path: Path, note: Note) -> Iterator[Block]:
             continue
         title = slide.shapes.title
         blocks = [] if title is None else [Block("heading", _text(title.element), 1)]
-        blocks += _shapes(shape for shape in slide.shapes if shape != title)
+        warnings: list[str] = []
+        blocks += _shapes((shape for shape in slide.shapes if shape != title), warnings.append)
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_placeholder) is not None:
             blocks += _paragraphs(notes.element, has_bullets=False)
         if slide.element.find(".//{*}AlternateContent//{*}oMath") is not None:
-            note(f"slide {number} has a text box with an equation, which was not read")
-        elif not any(block.text.strip() for block in blocks):
-            note(f"slide {number} has no text")
+            warnings.append("a text box with an equation could not be read")
+        if not warnings and not any(block.text.strip() for block in blocks):
+            warnings.append("there is no text")
+        for warning in warnings:
+            note(f"on slide {number}, {warning}")
         yield from (block._replace(slide=number) for block in blocks)
 
 
-def _shapes(shapes: Iterable[Any]) -> Iterator[Block]:
+def _shapes(shapes: Iterable[Any], note: Note) -> Iterator[Block]:
     for shape in _in_reading_order(list(shapes)):
         role = shape.placeholder_format.type if shape.is_placeholder else None
         if isinstance(shape, GroupShape):
-            yield from _shapes(shape.shapes)
+            yield from _shapes(shape.shapes, note)
         elif getattr(shape, "has_table", False):
             yield from _table(shape.table)
         elif getattr(shape, "has_chart", False):
-            yield from _chart(shape.chart)
+            try:
+                yield from _chart(shape.chart)
+            except (NotImplementedError, ValueError):
+                note("a chart's figures could not be read")
         elif (diagram := shape.element.find(".//{*}relIds")) is not None:
             data = next(value for name, value in diagram.items() if name.endswith("}dm"))
             yield from _paragraphs(parse_xml(shape.part.related_part(data).blob), has_bullets=True)
