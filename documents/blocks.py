@@ -20,9 +20,10 @@ class Block(NamedTuple):
     """A stretch of a file. A numbered `item` has its number in its text, and a `term` is what a definition defines.
 
     A heading's `level` counts from 1. Any other block's is the number of items and terms that it stands inside.
+    A `table` has no text, and keeps the rows after it apart from those of a table just before.
     """
 
-    kind: Literal["heading", "paragraph", "item", "term", "row", "code"]
+    kind: Literal["heading", "paragraph", "item", "term", "table", "row", "code"]
     text: str
     level: int = 0
     page: int | None = None
@@ -93,6 +94,7 @@ def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> I
     if header_rows:
         columns = zip_longest(*rows[:header_rows], fillvalue="")
         rows[:header_rows] = [[" ".join(dict.fromkeys(column)) for column in columns]]
+    yield Block("table", "")
     yield from (Block("row", row) for row in table_rows(rows, None if header_rows is None else bool(header_rows)))
 
 

@@ -33,6 +33,7 @@ def grid_blocks(rows: Mapping[int, Row], note: Note, marked: Container[int] | No
         if header is None or (len(table) > 1 and _starts_anew(table[0], header, body, is_marked or titles > 0)):
             below = table[1:] or [rows[place] for place in range(places[-1] + 1, places[-1] + _SAMPLE) if place in rows]
             header = []
+            yield Block("table", "")
             is_usual = marked is None and widest <= 2
             if below and (is_marked or _is_header(table[0], below[:_SAMPLE], is_usual)):
                 header, table = _split_header(table)

@@ -73,7 +73,7 @@ def _with_lead_ins(siblings: Sequence[_Node]) -> list[_Node]:
         if node.block and node.kind == "term" and not node.children:  # Its description is what follows.
             node.block = node.block._replace(kind="paragraph")
     for listed, group in groupby(siblings, key=lambda node: _LISTED.get(node.kind)):
-        nodes = list(group)
+        nodes = [node for node in group if node.kind != "table"]
         runs += [_Node(None, list(map(_arranged, nodes)))] if listed else nodes
     backwards: list[_Node] = []
     for node in reversed(runs):

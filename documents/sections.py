@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple
 
 from .blocks import Block
@@ -23,8 +23,9 @@ class Section(NamedTuple):
 
 
 def sections(blocks: Iterable[Block]) -> Iterator[Section]:
-    cleaned = (block._replace(text=_clean(block)) for block in blocks)
-    for _, part in groupby((block for block in cleaned if block.text), key=lambda block: (block.sheet, block.slide)):
+    cleaned = [*(block._replace(text=_clean(block)) for block in blocks), Block("paragraph", "")]
+    kept = (block for block, after in pairwise(cleaned) if block.text or (block.kind, after.kind) == ("table", "row"))
+    for _, part in groupby(kept, key=lambda block: (block.sheet, block.slide)):
         for headings, placed in groupby(_under_headings(list(part)), key=lambda entry: entry[0]):
             for _, group in groupby(passages(block for _, block in placed), key=lambda passage: passage[0].page):
                 on_page = list(group)

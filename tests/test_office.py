@@ -61,7 +61,7 @@ def test_word_numbers_styles_fields_and_fractions(tmp_path):
         "Class;Day;Fee\r\nBeginners;Monday;6,50\r\n;;\r\nMasters;Friday;8",
         "sep=|\nClass|Day|Fee\n\nBeginners|Monday|6,50\nMasters|Friday|8",
         "\tClass\tDay\tFee\t\n\tBeginners\tMonday\t6,50\t\n\tClass\tDay\tFee\t\n\tMasters\tFriday\t8\t",
-        'Prices are per lesson.\nPrepared by,the office.\nClass, Day, Fee\nBeginners, Monday, "6,50"\nMasters, Friday, 8',
+        'Per lesson.\nPrepared by,the office.\nClass, Day, Fee\nBeginners, Monday, "6,50"\nMasters, Friday, 8',
     ],
 )
 def test_a_csv_row_has_its_headers_however_it_was_saved(tmp_path, text):

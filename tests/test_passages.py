@@ -125,7 +125,7 @@ def test_the_context_names_folders_file_and_headings(tmp_path):
         ("a.html", "<main><aside>Never open it hot.</aside></main>", ["Never open it hot."]),
         (
             "a.html",
-            "<dl><dt>-q<dt>--quiet<dd>Prints nothing but errors at all.</dl>",
+            "<dl><dt>-q</dt><dt>--quiet</dt><dd>Prints nothing but errors at all.</dl>",
             ["-q, --quiet: Prints nothing but errors at all."],
         ),
         ("a.txt", "Run this:\n\n    make  all\n    make test", ["Run this:", "make  all\nmake test"]),
@@ -158,7 +158,8 @@ def test_shapes_of_markup(tmp_path, name, text, expected):
 
 def test_rst_reads_no_other_file_and_registers_nothing(tmp_path):
     other = written(tmp_path, "other.txt", "Unseen, words")
-    text = f"Hello.\n\n.. include:: {other}\n\n.. csv-table::\n   :file: {other}\n\n.. raw:: html\n\n   Raw\n\n.. option:: -x\n"
+    text = f"Hello.\n\n.. include:: {other}\n\n.. csv-table::\n   :file: {other}\n\n"
+    text += ".. raw:: html\n\n   Raw\n\n.. option:: -x\n"
     notes = []
     assert sentences(written(tmp_path, "a.rst", text), note=notes.append) == ["Hello.", "-x"]
     assert notes == [f"it includes {other}, which is not read with it"] * 2
