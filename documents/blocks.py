@@ -12,6 +12,7 @@ Note = Callable[[str], object]
 
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*\w{0,3}")
 _LONGEST_ROW_NAME = 15
+_LONGEST_VALUE = 3
 _WIDEST_SPAN = 50
 
 
@@ -19,9 +20,10 @@ class Block(NamedTuple):
     """A stretch of a file. A numbered `item` has its number in its text, and a `term` is what a definition defines.
 
     A heading's `level` counts from 1. Any other block's is the number of items and terms that it stands inside.
+    A `table` has no text, and keeps the rows after it apart from those of a table just before.
     """
 
-    kind: Literal["heading", "paragraph", "item", "term", "row", "code"]
+    kind: Literal["heading", "paragraph", "item", "term", "table", "row", "code"]
     text: str
     level: int = 0
     page: int | None = None
@@ -92,6 +94,7 @@ def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> I
     if header_rows:
         columns = zip_longest(*rows[:header_rows], fillvalue="")
         rows[:header_rows] = [[" ".join(dict.fromkeys(column)) for column in columns]]
+    yield Block("table", "")
     yield from (Block("row", row) for row in table_rows(rows, None if header_rows is None else bool(header_rows)))
 
 
@@ -105,7 +108,11 @@ def table_rows(rows: Sequence[Sequence[str]], has_header: bool | None = None) ->
     if len(rows) > 1 and any(rows[0]) and (reads_like_header(rows[0]) if has_header is None else has_header):
         header, *rows = rows
     for row in rows:
-        cells = [(name, cell) for name, cell in zip(chain(header, repeat("")), row, strict=False) if cell]
+        cells = [
+            (name, cell)
+            for name, cell, before in zip(chain(header, repeat("")), row, ["", *row], strict=False)
+            if cell and (name or cell != before or size(cell) <= _LONGEST_VALUE)  # Longer, it spans and is said once.
+        ]
         yield from map((": " if len(row) == 2 and not header else "; ").join, _row_parts(cells))
 
 
