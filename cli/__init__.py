@@ -11,6 +11,7 @@ from pathlib import Path
 from .terminal import printable
 
 _DEVICE = "such as cpu or cuda (default: an accelerator if there is one)"
+_LOCATION = "a folder, or s3://BUCKET/PREFIX"
 _SCRIPTS = ("genks", "ranker", "diffks")
 _DATA = "a corpus name, a file, a folder of splits or a Hub dataset"
 
@@ -37,6 +38,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--port", type=int, help="for --web (default: 7860, or the next that is free)")
     add("--device", help=_DEVICE)
     add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
+    add("--index", metavar="LOCATION", help=f"answer from this index, after updating it with any PATH: {_LOCATION}")
+    _add_reading_flags(add)
+
+    add = command("index", "create an index of your documents, or bring it up to date").add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="files and folders; the index's other files stay in it")
+    add("--index", required=True, metavar="LOCATION", help=_LOCATION)
+    instead = commands.choices["index"].add_mutually_exclusive_group().add_argument
+    instead("--remove", action="store_true", help="take these paths out of the index")
+    instead("--rebuild", action="store_true", help="replace the index with one of these paths")
+    add("--device", help=_DEVICE)
+    _add_reading_flags(add)
 
     add = command("prepare", "convert a corpus, or validate a dialogue file, and print its statistics").add_argument
     add(
@@ -48,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mine-pools", action="store_true", help="give a pool to labelled turns that have none")
     add("--negatives", type=int, default=15, metavar="N", help="other sentences in a mined pool (default: 15)")
     add("--documents", nargs="+", default=(), metavar="PATH", help="take pools, and pseudo-labels, from these files")
+    _add_embedder_flag(add)
     add("--holdout", type=float, default=0.0, metavar="SHARE", help="of one file, for validation and again for test")
     add("--seed", type=int, default=0, help="for mined pools and --holdout")
 
@@ -101,6 +114,16 @@ def _parser() -> argparse.ArgumentParser:
         add(f"--{script}-flags", default="", metavar="'FLAGS'", help=f"more training flags: --{script}-flags='--bf16'")
     _add_hub_flags(add)
     return parser
+
+
+def _add_embedder_flag(add: Callable[..., object]) -> None:
+    summary = "for search by meaning: a folder, a Hub id, or none (default: the index's own, or intfloat/e5-small-v2)"
+    add("--embedder", default=os.environ.get("KGD_EMBEDDER") or None, metavar="MODEL", help=summary)
+
+
+def _add_reading_flags(add: Callable[..., object]) -> None:
+    _add_embedder_flag(add)
+    add("--encoding", metavar="NAME", help="of text files, such as cp1251, where they are not read rightly without")
 
 
 def _add_hub_flags(add: Callable[..., object]) -> None:

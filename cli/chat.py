@@ -7,17 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
-from transformers.utils import logging
-
 import kgd
 from kgd.devices_kgd import choose_device
-from kgd.files import SAMPLE
 from kgd.files.text import decoded
 from kgd.limits_kgd import MAX_MESSAGE_CHARACTERS
-from kgd.retrieval import Collection
 from kgd.serving.conversation import Conversation, runners_up, source_of
 
+from .sources import hide_loading_bars, note, open_collection, sample_collection
 from .terminal import printable
 
 _HELP = """\
@@ -25,6 +21,8 @@ _HELP = """\
 /reset        start a new conversation
 /save FILE    add this conversation to a file, in the dialogue format
 /quit         or Ctrl-D"""
+_PIPED_INPUT_WAITS_FOR = 5_000
+"""The most passages: a few minutes' embedding on a CPU."""
 
 
 def chat(
@@ -36,6 +34,9 @@ def chat(
     device: str | None,
     as_json: bool,
     fast: bool = False,
+    index: str | None = None,
+    embedder: str | None = None,
+    encoding: str | None = None,
 ) -> None:
     if web and as_json:
         raise ValueError("--json is for the terminal, and does not go with --web.")
@@ -44,58 +45,41 @@ def chat(
     if web:
         from kgd.serving.web import serve
 
-        collection = _read(paths) if paths else None
+        collection = open_collection(paths, index, embedder, encoding, device)
         serve(_load(model, device, fast), collection, host, port)
         return
-    collection = _read(paths) if paths else _sample()
+    if paths or index is not None:
+        collection = open_collection(paths, index, embedder, encoding, device)
+    else:
+        collection = sample_collection(embedder, device)
     conversation = Conversation(_load(model, device, fast), collection)
     interactive = sys.stdin.isatty()
     if interactive:
-        _note("Ask a question, or type /help.")
+        note("Ask a question, or type /help.")
+    elif len(collection) <= _PIPED_INPUT_WAITS_FOR and not collection.wait(0):
+        note("Piped questions wait for that, so that every run gives the same answers.")
+        collection.wait()
     failures = 0
     for line in _typed() if interactive else _piped():
         if line in ("/quit", "/exit"):
             break
+        if not line.startswith("/") and not collection.wait(0):
+            note("(By words alone: the passages are not all embedded yet.)")
         try:
             _respond(conversation, line, as_json, echo=not interactive)
         except (ValueError, OSError) as error:
             if isinstance(error, BrokenPipeError):
                 raise
             failures += 1
-            _note(str(error))
+            note(str(error))
             if as_json:
                 print(json.dumps({"error": str(error)}), flush=True)
     if failures and not interactive:
         raise ValueError(f"{failures} of the input's lines failed.")
 
 
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
-
-
-def _read(paths: Sequence[Path]) -> Collection:
-    collection = Collection.from_paths(paths)
-    for file, reason in collection.skipped.items():
-        _note(f"Skipped {file}: {reason}")
-    files = len({document["file"] for document in collection.documents})
-    _note(f"Read {files:,} file{'s' * (files != 1)}: {len(collection):,} passage{'s' * (len(collection) != 1)}.")
-    return collection
-
-
-def _sample() -> Collection:
-    dialogues = map(json.loads, SAMPLE.read_text(encoding="utf-8").splitlines())
-    collection = Collection(document for dialogue in dialogues for document in dialogue.get("documents", []))
-    titles = ", ".join(dict.fromkeys(document["title"] for document in collection.documents))
-    _note(f"No PATH was given, so these sample documents stand in: {titles}.")
-    return collection
-
-
 def _load(model: str, device: str | None, fast: bool) -> Any:
-    """Downloads keep their progress bars, and reading the weights loses its own."""
-    shows_downloads = not are_progress_bars_disabled()
-    logging.disable_progress_bar()
-    if shows_downloads:
-        enable_progress_bars()
+    hide_loading_bars()
     return kgd.load(model, device=choose_device(device, fast), fast=fast)
 
 
@@ -138,13 +122,13 @@ def _obey(conversation: Conversation, command: str, argument: str, as_json: bool
         print(json.dumps({"candidates": others}) if as_json else "\n".join([*map(_cited, others), ""]) or "None yet.")
     elif command == "reset":
         conversation.messages.clear()
-        _note("This is a new conversation.")
+        note("This is a new conversation.")
     elif command == "save":
         path = Path(argument.strip("\"'") or "conversations.jsonl")
         conversation.save(path.expanduser() if path.parts[:1] == ("~",) else path)
-        _note(f"Saved to {path}.")
+        note(f"Saved to {path}.")
     elif command == "help":
-        _note(_HELP)
+        note(_HELP)
     else:
         raise ValueError(f"There is no command /{command}. /help lists them.")
 

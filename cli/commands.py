@@ -16,11 +16,19 @@ Outcome = tuple[dict[str, Any], Callable[[dict[str, Any]], str]]
 """A result, and how to write it as text."""
 
 
-def _prepare(**arguments: Any) -> Outcome:
+def _index(**arguments: Any) -> Outcome:
+    from .index import format_update, update_index
+
+    return update_index(**arguments), format_update
+
+
+def _prepare(embedder: str | None, **arguments: Any) -> Outcome:
     from kgd.corpora import prepare
     from kgd.corpora.statistics import format_statistics
 
-    return prepare(**arguments), format_statistics
+    from .sources import load_embedder
+
+    return prepare(**arguments, embedder=load_embedder(embedder) if arguments["documents"] else None), format_statistics
 
 
 def _evaluate(**arguments: Any) -> Outcome:
@@ -65,6 +73,7 @@ def _release(**arguments: Any) -> Outcome:
 
 
 _COMMANDS: dict[str, Callable[..., Outcome]] = {
+    "index": _index,
     "prepare": _prepare,
     "evaluate": _evaluate,
     "compare": _compare,

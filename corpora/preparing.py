@@ -21,7 +21,7 @@ from tqdm.auto import tqdm
 from ..dialogue_kgd import Dialogue
 from ..files.archives import unpacked
 from ..inputs_kgd import require_positive
-from ..retrieval import Collection
+from ..retrieval import Collection, Embedder
 from . import cmu_dog, holl_e, wow
 from .features import FEATURES, in_one_shape
 from .grounding import with_retrieved_pools
@@ -47,6 +47,7 @@ def prepare(
     seed: int = 0,
     documents: Sequence[str | os.PathLike[str]] = (),
     holdout: float = 0.0,
+    embedder: Embedder | str | None = None,
 ) -> dict[str, Any]:
     """Converts a corpus, or validates dialogue files. The arguments and the result are `kgd prepare --json`'s."""
     require_positive(negatives=negatives)
@@ -70,7 +71,7 @@ def prepare(
         if mine_pools:
             splits = {split: partial(with_mined_pools, read, negatives, seed) for split, read in splits.items()}
         if documents:
-            splits = _grounded(splits, documents, conversion.notes)
+            splits = _grounded(splits, Collection.from_paths(documents, embedder=embedder), conversion.notes)
         if output is None:
             counts = {split: count(_with_progress(split, read)) for split, read in splits.items()}
         else:
@@ -146,8 +147,7 @@ def _held_out(splits: Mapping[str, Reader], share: float, seed: int) -> dict[str
     return {split: partial(part, split) for split in ("train", "validation", "test")}
 
 
-def _grounded(splits: Mapping[str, Reader], paths: Sequence[Any], notes: list[str]) -> dict[str, Reader]:
-    collection = Collection.from_paths(paths)
+def _grounded(splits: Mapping[str, Reader], collection: Collection, notes: list[str]) -> dict[str, Reader]:
     notes += [f"Skipped {file}: {reason}" for file, reason in collection.skipped.items()]
     return {split: partial(with_retrieved_pools, read, collection, split == "train") for split, read in splits.items()}
 

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+import torch
+
 from . import updating
 from .embedding import Embedder, as_embedder
 from .history import read_history
 from .memory import MemoryStore
-from .passages import NO_SOURCE, validate_entry
+from .passages import NO_SOURCE
 from .search import Hit, search
 from .store import FileRecord, Store, View
 from .updating import Changes, Paths
@@ -58,11 +60,7 @@ class Collection:
         self.skipped: dict[str, str] = {}
         if documents is None:
             return
-        with store.writing() as writer:
-            for number, given in enumerate(documents):
-                document = validate_entry(given, f"documents[{number}]")
-                name = str(document.get("file") or "")
-                writer.add(document, FileRecord(name, name) if name else None)
+        store.extend(documents)
         if not len(store):
             raise ValueError("The documents hold no text.")
         if wait:
@@ -94,10 +92,9 @@ class Collection:
             ```
         """
         collection = cls(None, embedder=embedder, note=note)
-        skipped = collection.update(paths, encoding=encoding, wait=wait).skipped
+        changes = collection.update(paths, encoding=encoding, wait=wait)
         if not len(collection):
-            reasons = "".join(f" {file}: {reason.rstrip('.')}." for file, reason in list(skipped.items())[:3])
-            raise ValueError(f"There is no document to read.{reasons}")
+            raise changes.nothing_to_read()
         return collection
 
     @classmethod
@@ -106,6 +103,7 @@ class Collection:
         location: str | os.PathLike[str],
         *,
         embedder: Embedder | str | os.PathLike[str] | None = "auto",
+        device: str | torch.device = "cpu",
         rebuild: bool = False,
         storage_options: Mapping[str, str] | None = None,
         note: Callable[[str], object] = _logger.warning,
@@ -116,6 +114,7 @@ class Collection:
             location: A folder, or `s3://bucket/prefix`.
             embedder: By default, the one that the index records, or `DEFAULT_EMBEDDER` for a new index. Another one is
                 an error, but `None` searches by words alone.
+            device: Where an embedder that is recorded, or given by name, runs.
             rebuild: Start afresh: the first `update` replaces whatever index is there.
             storage_options: LanceDB's settings for S3, in place of the `AWS_` environment variables.
             note: As for `Collection`.
@@ -134,8 +133,8 @@ class Collection:
         except ImportError as error:
             raise ImportError(f'An index needs {error.name}, from the extra: pip install ".[index]"') from None
         collection = cls(None, note=note)
-        chosen: Any = embedder if embedder == "auto" else as_embedder(embedder)
-        collection._store = IndexStore(location, chosen, rebuild, storage_options)
+        chosen: Any = embedder if embedder == "auto" else as_embedder(embedder, device)
+        collection._store = IndexStore(location, chosen, device, rebuild, storage_options)
         return collection
 
     def __len__(self) -> int:
@@ -189,6 +188,28 @@ class Collection:
             ```
         """
         return updating.remove(self._store, paths)
+
+    def with_documents(self, documents: Iterable[Any]) -> "Collection":
+        """A copy of a collection in memory, with more documents. This one stays as it is, and lends its vectors.
+
+        Args:
+            documents: As for `Collection`. They replace any that have the same `file`, and are embedded in the
+                background.
+
+        Returns:
+            The new collection.
+
+        Example:
+            ```python
+            mine = shared.with_documents([{"title": "Notes", "text": "My locker is number 12."}])
+            ```
+        """
+        if not isinstance(self._store, MemoryStore):
+            raise ValueError("Documents are added to an index with `kgd index`.")
+        collection = type(self)(note=self._note)
+        collection._store = store = self._store.copy()
+        store.extend(documents)
+        return collection
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until no passage is left to embed, or for `timeout` seconds, and returns whether none is."""

@@ -114,5 +114,7 @@ class TransformerEmbedder:
         return vectors.numpy()
 
 
-def as_embedder(embedder: Embedder | str | os.PathLike[str] | None) -> Embedder | None:
-    return TransformerEmbedder(embedder) if isinstance(embedder, str | os.PathLike) else embedder
+def as_embedder(
+    embedder: Embedder | str | os.PathLike[str] | None, device: str | torch.device = "cpu"
+) -> Embedder | None:
+    return TransformerEmbedder(embedder, device) if isinstance(embedder, str | os.PathLike) else embedder

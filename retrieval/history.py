@@ -58,7 +58,9 @@ def _last_cited(
             entry, number = entries[-1]
             section = sections.get(number, []) if number is not None else []
             title, sentence = entry["title"], entry["sentence"]
-            held = (passage for passage in section if passage.title == title and passage.holds(sentence))
+            held = (
+                passage for passage in section if title in (passage.title, passage.heading) and passage.holds(sentence)
+            )
             return next(held, None) or locate(view, sentence, title, quoted=True)
         if message["role"] == "assistant" and message["knowledge"] is None and message["content"]:
             return locate(view, message["content"])

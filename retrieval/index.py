@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import lancedb
+import torch
 
 from .embedding import DEFAULT_EMBEDDER, Embedder, TransformerEmbedder
 from .index_format import TABLE, naming_damage, new_schema, read_header, unusable
@@ -32,11 +33,13 @@ class IndexStore:
         self,
         location: str | os.PathLike[str],
         embedder: Embedder | Literal["auto"] | None,
+        device: str | torch.device = "cpu",
         rebuild: bool = False,
         storage_options: Mapping[str, str] | None = None,
     ) -> None:
         self.location = _checked(os.fspath(location))
         self._given = embedder
+        self._device = device
         self._rebuild = rebuild
         self._storage_options = dict(storage_options or {})
         self._recorded: Embedder | None = None
@@ -47,7 +50,7 @@ class IndexStore:
             self._embedder_for(version)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.location, self._given, self._rebuild, self._storage_options)
+        return type(self), (self.location, self._given, self._device, self._rebuild, self._storage_options)
 
     def _connected(self) -> Any:
         if self._database is None:
@@ -98,7 +101,7 @@ class IndexStore:
 
     def _named(self, name: str) -> Embedder:
         if self._recorded is None or self._recorded.name != name:
-            self._recorded = TransformerEmbedder(name)
+            self._recorded = TransformerEmbedder(name, self._device)
         return self._recorded
 
     @property

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..limits_kgd import MAX_PASSAGES, require_within
 from .embedding import Embedder
-from .passages import Passage, cut
+from .passages import Passage, cut, validate_entry
 from .store import FileRecord
 
 _K1 = 1.2
@@ -158,6 +158,21 @@ class MemoryStore:
             if (sections := writer.sections()) is not None:
                 self._show(MemoryView(sections))
 
+    def copy(self) -> "MemoryStore":
+        store = MemoryStore(self._embedder, self._note)
+        store._view, store._vectors = self._view, dict(self._vectors)
+        return store
+
+    def extend(self, documents: Iterable[Any]) -> None:
+        """Adds a caller's own documents, in place of the files that they name."""
+        with self.writing() as writer:
+            held = {record.name: record for record in self.records().values()}
+            for number, given in enumerate(documents):
+                document = validate_entry(given, f"documents[{number}]")
+                name = str(document.get("file") or "")
+                writer.drop([held[name]] if name in held else [])
+                writer.add(document, FileRecord(name, name) if name else None)
+
     def _show(self, view: MemoryView) -> None:
         if self._embedder is None or not view.passages:
             self._view = view
@@ -200,6 +215,6 @@ class MemoryStore:
             worker.join(timeout)
             if timeout is not None and worker.is_alive():
                 return False
-        if self._failure:
+        if self._failure and timeout is None:
             raise self._failure
-        return True
+        return self._failure is None

@@ -24,6 +24,10 @@ class Changes:
     skipped: dict[str, str] = field(default_factory=dict)
     unchanged: int = 0
 
+    def nothing_to_read(self) -> ValueError:
+        reasons = "".join(f" {file}: {reason.rstrip('.')}." for file, reason in list(self.skipped.items())[:3])
+        return ValueError(f"There is no document to read.{reasons}")
+
 
 def update(store: Store, paths: Paths, encoding: str | None, note: Callable[[str], object]) -> Changes:
     given = _listed(paths)

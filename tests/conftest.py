@@ -14,6 +14,7 @@ for _name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE", "HF_MODULE
     os.environ.pop(_name, None)
 os.environ.pop("HF_TOKEN", None)
 os.environ.update(HF_HOME=_HOME.name, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+os.environ["KGD_EMBEDDER"] = "none"
 
 import pytest  # noqa: E402
 import torch  # noqa: E402

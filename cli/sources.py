@@ -1,0 +1,84 @@
+"""The collection that a command answers from: files read into memory, or a lasting index."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
+from transformers.utils import logging
+
+from kgd.devices_kgd import choose_device
+from kgd.files import SAMPLE
+from kgd.retrieval import Collection, TransformerEmbedder
+
+from .terminal import printable
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def hide_loading_bars() -> None:
+    """Downloads keep their progress bars, and reading the weights loses its own."""
+    shows_downloads = not are_progress_bars_disabled()
+    logging.disable_progress_bar()
+    if shows_downloads:
+        enable_progress_bars()
+
+
+def load_embedder(name: str | None, device: str | None = None) -> TransformerEmbedder | None:
+    """The one that `--embedder` names. If it names none and the default cannot be had, words serve."""
+    if name == "none":
+        return None
+    hide_loading_bars()
+    embedder = TransformerEmbedder(*filter(None, [name]), device=choose_device(device))
+    try:
+        embedder.load()
+    except OSError:
+        if name:
+            raise
+        note(f"{embedder.name} could not be loaded, so the search goes by words alone, as with --embedder none.")
+        return None
+    return embedder
+
+
+def open_index(location: str, embedder: str | None, device: str | None = None, rebuild: bool = False) -> Collection:
+    hide_loading_bars()
+    chosen = None if embedder == "none" else embedder or "auto"
+    return Collection.open(location, embedder=chosen, device=choose_device(device), rebuild=rebuild, note=note)
+
+
+def open_collection(
+    paths: Sequence[Path], index: str | None, embedder: str | None, encoding: str | None, device: str | None = None
+) -> Collection:
+    """The index, brought up to date with any paths; or else the paths alone, embedded in the background."""
+    if index is None:
+        loaded = load_embedder(embedder, device) if all(path.exists() for path in paths) else None
+        if not paths:
+            return Collection(embedder=loaded, note=note)
+        collection = Collection.from_paths(paths, embedder=loaded, encoding=encoding, wait=False, note=note)
+    else:
+        collection = open_index(index, embedder, device)
+        if paths:
+            collection.update(paths, encoding=encoding)
+        collection.search([], k=1)  # So that a missing index, or the wait for its embedder, comes now.
+    for file, reason in collection.skipped.items():
+        note(f"Skipped {file}: {reason}")
+    size = f"{counted(len(collection.files), 'file')}: {counted(len(collection), 'passage')}"
+    note(f"Read {size}." if index is None else f"The index holds {size}.")
+    if not collection.wait(1):
+        note("They are being embedded, and until then are searched by words alone. --index would keep the vectors.")
+    return collection
+
+
+def sample_collection(embedder: str | None, device: str | None = None) -> Collection:
+    dialogues = map(json.loads, SAMPLE.read_text(encoding="utf-8").splitlines())
+    documents = [document for dialogue in dialogues for document in dialogue.get("documents", [])]
+    titles = ", ".join(dict.fromkeys(document["title"] for document in documents))
+    note(f"No PATH was given, so these sample documents stand in: {titles}.")
+    return Collection(documents, embedder=load_embedder(embedder, device))
