@@ -58,9 +58,8 @@ def _last_cited(
             entry, number = entries[-1]
             section = sections.get(number, []) if number is not None else []
             title, sentence = entry["title"], entry["sentence"]
-            held = (
-                passage for passage in section if title in (passage.title, passage.heading) and passage.holds(sentence)
-            )
+            is_same = bool(section) and title in (section[0].title, section[0].heading)
+            held = (passage for passage in section if is_same and passage.holds(sentence))
             return next(held, None) or locate(view, sentence, title, quoted=True)
         if message["role"] == "assistant" and message["knowledge"] is None and message["content"]:
             return locate(view, message["content"])

@@ -86,7 +86,12 @@ def source_of(citation: Mapping[str, Any]) -> str:
     """Such as `manual.pdf, page 3, Descaling`. A title that only repeats the file's name is left out."""
     file, title = citation["file"] or "", citation["title"]
     named = "" if title == Path(file).stem.replace("_", " ") else title
-    return ", ".join(filter(None, [file, citation["page"] and f"page {citation['page']}", named]))
+    page, printed = citation["page"], citation.get("page_label")
+    if printed and printed != str(page):
+        page = f"{printed} ({page} of the file)" if page else printed
+    places = {"page": page, "sheet": citation.get("sheet"), "slide": citation.get("slide")}
+    named = "" if named == places["sheet"] else named
+    return ", ".join(filter(None, [file, *(f"{kind} {place}" for kind, place in places.items() if place), named]))
 
 
 def runners_up(reply: Mapping[str, Any]) -> list[dict[str, Any]]:

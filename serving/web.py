@@ -70,7 +70,7 @@ def _evidence(reply: Mapping[str, Any], collection: Collection) -> str:
 
 
 def _shelf(collection: Collection | None, notes: Sequence[str] = ()) -> str:
-    names = list(dict.fromkeys(Path(document["file"]).name for document in collection.documents)) if collection else []
+    names = list(dict.fromkeys(Path(file).name for file in collection.files)) if collection else []
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     summary = f"Documents: {', '.join(names[:_NAMES_SHOWN])}{more}" if names else "Add a document to begin."
     return "".join(f"<p>{_text(line)}</p>" for line in [summary, *notes])
@@ -101,11 +101,11 @@ class _Page:
                 notes.append(f"Skipped {upload.name}: {str(error).replace(str(upload), upload.name)}")
             finally:
                 upload.unlink(missing_ok=True)
-        conversation, names = self._conversation(visit), {document["file"] for document in added}
-        earlier = conversation.collection.documents if conversation else []
+        conversation = self._conversation(visit)
+        earlier = conversation.collection if conversation else self._shared
         try:
             if added:
-                collection = Collection([document for document in earlier if document["file"] not in names] + added)
+                collection = Collection(added) if earlier is None else earlier.with_documents(added)
                 visit[:] = [conversation := conversation or Conversation(self._chat, collection)]
                 conversation.collection = collection
         except ValueError as error:
