@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
@@ -18,7 +19,7 @@ _SELF_CLOSED = re.compile(r"<(?!br\b)([\w:]+)(\s[^<>]*)?/>")
 
 
 def epub_blocks(path: Path, note: Note) -> Iterator[Block]:
-    with open_package(path) as book:
+    with zipfile.ZipFile(open_package(path)) as book:
         names = set(book.namelist())
         location = parse_xml(book.read("META-INF/container.xml")).find(".//{*}rootfile").get("full-path")
         package = parse_xml(book.read(location))

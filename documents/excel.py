@@ -26,9 +26,11 @@ _SIGNIFICANT = Context(15)
 
 
 def excel_blocks(path: Path, note: Note) -> Iterator[Block]:
-    open_package(path).close()
     blocks: list[Block] = []
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # They are of features that saving loses.
+    with (
+        open_package(path) as file,
+        warnings.catch_warnings(action="ignore"),
+    ):  # They are of features that saving loses.
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True, rich_text=True).worksheets:
 
             def note_of_sheet(warning: str, name: str = sheet.title) -> None:

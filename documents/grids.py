@@ -100,8 +100,11 @@ def _starts_anew(first: Row, header: Row, before: Sequence[Row], is_announced: b
 
 
 def _split_header(table: Sequence[Row]) -> tuple[Row, list[Row]]:
-    """A name that spans columns has a second row under it."""
+    """A header has a second row if a name spans columns, or if words stand only over figures, as units do."""
+    if len(table) < 3 or any(map(is_figure, table[1])):
+        return table[0], list(table[1:])
     spans = any(one and one == other for one, other in pairwise(table[0]))
-    if not (spans and len(table) > 2 and not any(map(is_figure, table[1]))):
+    units = _filled(table[1])
+    if not spans and not all(0 < column < len(table[2]) and is_figure(table[2][column]) for column in units):
         return table[0], list(table[1:])
     return [" ".join(dict.fromkeys(names)).strip() for names in zip_longest(*table[:2], fillvalue="")], list(table[2:])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from itertools import accumulate
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..dialogue_kgd import DialogueError, validate_document
 from ..files.records import read_json_values
-from ..files.text import read_text
+from ..files.text import legacy_encoding, read_text
 from ..limits_kgd import MAX_FILE_BYTES, MAX_FILES, require_within
 from ..overlap_kgd import words
 from ..turns_kgd import split_documents
@@ -153,17 +154,22 @@ def _sections(path: Path, encoding: str | None, note: Note) -> Iterator[Section]
     if not length:
         return
     if suffix in _JSON:
-        yield from _json_sections(path)
+        yield from _json_sections(path, encoding)
         return
     module, reader, takes = _BY_SUFFIX[suffix]
     given = {"path": path, "encoding": encoding, "note": note}
-    arguments = [read_text(path, encoding) if name == "text" else given[name] for name in takes.split()]
+    arguments = [_as_typed(read_text(path, encoding)) if name == "text" else given[name] for name in takes.split()]
     yield from sections(getattr(import_module(f".{module}", __package__), reader)(*arguments))
 
 
-def _json_sections(path: Path) -> Iterator[Section]:
+def _as_typed(text: str) -> str:
+    """Without a terminal's colours or a word processor's fixed spaces, either of which hides a list or a heading."""
+    return unicodedata.normalize("NFC", re.sub(r"\x1b\[[\d;]*m", "", text)).replace("\u00a0", " ")
+
+
+def _json_sections(path: Path, encoding: str | None) -> Iterator[Section]:
     """Each record is a document, or holds some under `documents`, as a dialogue does."""
-    for line, record in read_json_values(path):
+    for line, record in read_json_values(path, legacy_encoding(path, encoding)):
         held = record.get("documents") if isinstance(record, Mapping) else None
         for value in held if isinstance(held, Sequence) and not isinstance(held, str) else [record]:
             given = value if isinstance(value, Mapping) else {}

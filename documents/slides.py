@@ -20,8 +20,7 @@ _NUMBER_STYLES = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"
 
 
 def slide_blocks(path: Path, note: Note) -> Iterator[Block]:
-    open_package(path).close()
-    for number, slide in enumerate(pptx.Presentation(str(path)).slides, 1):
+    for number, slide in enumerate(pptx.Presentation(open_package(path)).slides, 1):
         if slide.element.get("show") in ("0", "false"):
             note(f"slide {number} is hidden, and was left out")
             continue

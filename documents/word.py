@@ -24,7 +24,7 @@ _LONGEST_STYLE_CHAIN = 20
 
 
 def word_blocks(path: Path) -> Iterator[Block]:
-    with open_package(path) as archive:
+    with zipfile.ZipFile(open_package(path)) as archive:
         parts = {name: archive.read(name) for name in archive.namelist() if name.endswith((".xml", ".rels"))}
     styles = _Styles(parse_xml(parts.get("word/styles.xml", b"<none/>")))
     numbering = _Numbering(parse_xml(parts.get("word/numbering.xml", b"<none/>")), styles)

@@ -111,6 +111,8 @@ def test_the_context_names_folders_file_and_headings(tmp_path):
             "- [ ] Pets are allowed.\n- [x] So are bikes.",
             ["[not ticked] Pets are allowed.", "[ticked] So are bikes."],
         ),
+        ("a.rst", "#.\u00a0Stir\n\x1b[32m#. Pour\x1b[0m", ["1. Stir", "2. Pour"]),
+        ("a.csv", "Item,Weight,Fee\n,(kg),\nBag,20,5", ["Item: Bag; Weight (kg): 20; Fee: 5"]),
         ("a.md", "4. Stir\n5. Pour", ["4. Stir", "5. Pour"]),
         ("a.md", "- [Fees](#fees)\n- [Hours](#hours)\n\nIt is free.", ["It is free."]),
         ("a.html", "<ol type=i start=3><li>Stir<li value=9>Pour</ol>", ["iii. Stir", "ix. Pour"]),
