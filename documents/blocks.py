@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat, zip_longest
 from typing import Literal, NamedTuple
 
+from ..limits_kgd import require_within
 from .sizing import AIM, grouped, sentences_of, size
 
 Note = Callable[[str], object]
@@ -14,6 +15,7 @@ _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*\w{0,3}")
 _LONGEST_ROW_NAME = 15
 _LONGEST_VALUE = 3
 _WIDEST_SPAN = 50
+_MOST_COLUMNS = 1_000
 
 
 class Block(NamedTuple):
@@ -85,6 +87,7 @@ def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> I
         for cell in line:
             while left in grid[top]:
                 left += 1
+            require_within(left, _MOST_COLUMNS, "columns in a table", at_least=True)
             for row in grid[top : top + cell.rows]:
                 row |= dict.fromkeys(range(left, left + min(cell.columns, _WIDEST_SPAN)), cell.text.strip())
     rows = [[row.get(column, "") for column in range(1 + max(row, default=0))] for row in grid]

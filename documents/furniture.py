@@ -66,4 +66,10 @@ def _holds_only_links(element: HtmlElement) -> bool:
 
 
 def _is_introduced(element: HtmlElement) -> bool:
-    return element.xpath("normalize-space(preceding::text()[normalize-space()][1])").endswith(":")
+    """The text just before the list, or before the box around it, ends in a colon."""
+    for box in (element, element.getparent()):
+        before = box.getprevious()
+        text = box.xpath("string(../text())") if before is None else before.text_content() + (before.tail or "")
+        if text.strip():
+            return text.rstrip().endswith(":")
+    return False

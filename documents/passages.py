@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby
+from operator import attrgetter
 
 from .blocks import Block
 from .listings import listing_parts
@@ -232,4 +233,4 @@ def _length(line: Block) -> int:
 
 
 def _size(passage: Passage) -> int:
-    return sum(map(_length, passage))
+    return sum(map(size, map(attrgetter("text"), passage)))

@@ -163,8 +163,8 @@ def _sections(path: Path, encoding: str | None, note: Note) -> Iterator[Section]
 
 
 def _as_typed(text: str) -> str:
-    """Without a terminal's colours or a word processor's fixed spaces, either of which hides a list or a heading."""
-    return unicodedata.normalize("NFC", re.sub(r"\x1b\[[\d;]*m", "", text)).replace("\u00a0", " ")
+    """Without a word processor's fixed spaces, which hide the marks of a list or a heading."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def _json_sections(path: Path, encoding: str | None) -> Iterator[Section]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from ..turns_kgd import split_documents
@@ -14,6 +15,7 @@ MOST = 120
 """What fits in this many words stays whole. Anything longer is cut into even parts of up to about `AIM`."""
 
 
+@lru_cache(maxsize=1024)
 def size(text: str) -> int:
     """In words. Ten bytes count as one where that is more, as in a script that has no spaces."""
     words = text.split()

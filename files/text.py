@@ -70,6 +70,10 @@ def legacy_encoding(path: Path, named: str | None) -> str | None:
 
     Nothing is guessed, since detectors take the pound sign in a short text for a Polish or Cyrillic letter.
     """
+    try:
+        "".encode(named or "utf-8")
+    except LookupError:
+        raise DialogueError(f"{named} is no encoding; --encoding takes a name such as cp1251 or shift_jis") from None
     data = read_bytes(path)
     if json.detect_encoding(data) != "utf-8" or b"\0\0" in data[:1024]:
         return None

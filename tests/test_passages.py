@@ -111,7 +111,7 @@ def test_the_context_names_folders_file_and_headings(tmp_path):
             "- [ ] Pets are allowed.\n- [x] So are bikes.",
             ["[not ticked] Pets are allowed.", "[ticked] So are bikes."],
         ),
-        ("a.rst", "#.\u00a0Stir\n\x1b[32m#. Pour\x1b[0m", ["1. Stir", "2. Pour"]),
+        ("a.rst", "#.\u00a0Stir\n#. Pour", ["1. Stir", "2. Pour"]),
         ("a.csv", "Item,Weight,Fee\n,(kg),\nBag,20,5", ["Item: Bag; Weight (kg): 20; Fee: 5"]),
         ("a.md", "4. Stir\n5. Pour", ["4. Stir", "5. Pour"]),
         ("a.md", "- [Fees](#fees)\n- [Hours](#hours)\n\nIt is free.", ["It is free."]),
@@ -208,6 +208,8 @@ def test_a_pound_sign_in_windows_1252(tmp_path, name):
 def test_another_code_page_is_refused_until_it_is_named(tmp_path):
     with pytest.raises(ValueError, match="--encoding"):
         sentences(FIXTURES / "russian-1251.txt")
+    with pytest.raises(ValueError, match="cyrilic is no encoding"):
+        sentences(FIXTURES / "russian-1251.txt", encoding="cyrilic")
     russian = sentences(FIXTURES / "russian-1251.txt", encoding="cp1251")
     assert " ".join(russian) == (FIXTURES / "russian-1251.txt").read_text("cp1251").strip()
     assert sentences(written(tmp_path, "a.txt", " ".join(russian)), encoding="cp1251") == russian
