@@ -11,6 +11,7 @@ from .blocks import Block, Note, is_figure, table_rows
 Row = Sequence[str]
 
 _SAMPLE = 50
+_MOST_TITLES = 10
 
 
 def csv_blocks(path: Path, encoding: str | None, note: Note) -> Iterator[Block]:
@@ -50,17 +51,18 @@ def _filled(row: Row) -> list[int]:
 
 
 def _title_rows(rows: Sequence[Row], goes_on: bool) -> int:
-    """How many rows stand above the table: those of one cell, and those of two above a wider row of words."""
+    """How many rows stand above the table: those of one cell, and narrower ones above a full row of words."""
     widths = [len(_filled(row)) for row in rows]
-    wide = next((place for place, width in enumerate(widths) if width > 2), 0)
-    if (
-        wide
-        and not goes_on
-        and widths[wide] == max(widths)
-        and wide < len(rows) - 1
-        and not any(map(is_figure, rows[wide]))
-    ):
-        return wide
+    wordy = len(list(takewhile(lambda row: not any(map(is_figure, row)), rows)))
+    first_wide = next((place for place, width in enumerate(widths) if width > 2), 0)
+    last_wordy = (
+        wordy - 1
+        if wordy < min(len(rows), _MOST_TITLES) and widths[0] == 1 and widths[:wordy].count(max(widths)) < wordy / 2
+        else 0
+    )
+    for place in () if goes_on else (first_wide, last_wordy):
+        if 0 < place < len(rows) - 1 and widths[place] == max(widths) and not any(map(is_figure, rows[place])):
+            return place
     is_title = (
         width == 1 and not (goes_on and any(map(is_figure, row))) for width, row in zip(widths, rows, strict=True)
     )

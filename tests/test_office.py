@@ -59,6 +59,7 @@ def test_word_numbers_styles_fields_and_fractions(tmp_path):
     [
         'Class,Day,Fee\nBeginners,Monday,"6,50"\nMasters,Friday,8\n',
         "Class;Day;Fee\r\nBeginners;Monday;6,50\r\n;;\r\nMasters;Friday;8",
+        "Fees.\nBy;Ann;today.\nDraft.\nClass;Day;Fee;Note\nBeginners;Monday;6,50\nMasters;Friday;8",
         "sep=|\nClass|Day|Fee\n\nBeginners|Monday|6,50\nMasters|Friday|8",
         "\tClass\tDay\tFee\t\n\tBeginners\tMonday\t6,50\t\n\tClass\tDay\tFee\t\n\tMasters\tFriday\t8\t",
         'Per lesson.\nPrepared by,the office.\nClass, Day, Fee\nBeginners, Monday, "6,50"\nMasters, Friday, 8',
