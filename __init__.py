@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoProce
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from .checkpoint_kgd import TASK, hub_access
-from .configuration_kgd import DiffKSConfig, GenKSConfig
+from .configuration_kgd import DialogueConfigMixin, DiffKSConfig, GenKSConfig
 from .dialogue_kgd import DialogueError, Reply, validate_dialogue
 from .modeling_diffks import DiffKSModel
 from .modeling_genks import GenKSModel
@@ -60,8 +60,16 @@ def load(
     Args:
         model: A folder, a Hub id, or by default the starter, whose base weights are downloaded on first use.
         ranker: A passage ranker to use in place of a GenKS checkpoint's own.
+        revision: A branch, tag or commit on the Hub.
+        dtype: For all of the model's parts. By default, each keeps the one that it was saved in.
         fast: Run GenKS in 8 bits, on the CPU. It needs the `fast` extra.
         **options: `device`, the pipeline's default options, and those for reaching the Hub, such as `token`.
+
+    Returns:
+        The pipeline, whose `model` and `processor` are the checkpoint's.
+
+    Example:
+        >>> chat = kgd.load("starter", device="cpu", min_confidence=0.5)
     """
     model, access = resolve(model), hub_access(options)
     options = {name: value for name, value in options.items() if name not in access}
@@ -72,16 +80,18 @@ def load(
         if Path(model).is_dir():
             raise
         raise OSError(f"{model} is no folder, and did not load from the Hub: {error}") from None
-    if not isinstance(config, DiffKSConfig | GenKSConfig):
+    if not isinstance(config, DialogueConfigMixin):
         raise ValueError(f"{model} is a {config.model_type} model, not a GenKS or DiffKS checkpoint.")
     if ranker is not None:
-        if not isinstance(config, GenKSConfig):
-            raise ValueError(f"Only GenKS uses a passage ranker, and {model} is a DiffKS checkpoint.")
-        config.ranker = None
+        if not config.takes_ranker:
+            raise ValueError(f"Only GenKS uses a passage ranker, and {model} is not a GenKS checkpoint.")
+        config.update({"ranker": None})  # type: ignore[attr-defined]
     loaded = AutoModel.from_pretrained(model, config=config, dtype=dtype, **source)
+    if loaded.processor is None:
+        raise OSError(f"{model} has no processor_config.json. Save the model's processor there too.")
     if ranker is not None:
-        loaded.ranker = PassageRanker.from_pretrained(resolve(ranker, "ranker"), **access)
-    processor = AutoProcessor.from_pretrained(model, **source)
+        cast = None if dtype in (None, "auto") else loaded.dtype
+        loaded.ranker = PassageRanker.from_pretrained(resolve(ranker, "ranker"), **access).to(loaded.device, cast)
     if fast:
         options = {"device": "cpu", "fast": True, **options}
-    return KnowledgeGroundedDialoguePipeline(loaded, processor=processor, task=TASK, **options)
+    return KnowledgeGroundedDialoguePipeline(loaded, task=TASK, **options)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from transformers.utils import cached_file
 
 ADAPTER_FILE = "adapter_model.safetensors"
 LORA_SCALE = 2
-"""LoRA's alpha over its rank."""
+"""LoRA's alpha over its rank, where a config has no `adapter_scale`."""
 PEFT_PREFIX = "base_model.model."
 
 
@@ -29,7 +28,7 @@ def take(adapter: dict[str, Tensor], name: str) -> Tensor:
 
 
 @torch.no_grad()
-def merge_adapter(model: nn.Module, adapter: Mapping[str, Tensor]) -> None:
+def merge_adapter(model: nn.Module, adapter: Mapping[str, Tensor], scale: float = LORA_SCALE) -> None:
     """Each linear layer, but for one over the vocabulary, is replaced by the adapter's, or else gains its LoRA."""
     tensors = dict(adapter)
     for name, layer in model.named_modules():
@@ -37,7 +36,12 @@ def merge_adapter(model: nn.Module, adapter: Mapping[str, Tensor]) -> None:
             layer.load_state_dict({part: take(tensors, f"{name}.{part}") for part in layer.state_dict()})
         elif isinstance(layer, nn.Linear) and name != "lm_head":
             up, down = take(tensors, f"{name}.lora_B.weight"), take(tensors, f"{name}.lora_A.weight")
-            layer.weight.addmm_(up, down, alpha=LORA_SCALE)
+            layer.weight.addmm_(up, down, alpha=scale)
+
+
+def _is_unreachable(error: BaseException | None) -> bool:
+    """transformers wraps the Hub client's error for a file that is not cached and cannot be asked for."""
+    return error is not None and (type(error).__name__ == "LocalEntryNotFoundError" or _is_unreachable(error.__cause__))
 
 
 @contextmanager
@@ -46,7 +50,7 @@ def fetching_base(base: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if Path(base).is_absolute():
+        if not _is_unreachable(error):
             raise OSError(f"This checkpoint is an adapter for {base}, which did not load: {error}") from None
         raise OSError(
             f"This model is an adapter for {base}, which is not in the cache and could not be downloaded from the Hub. "

@@ -5,20 +5,17 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from transformers.dynamic_module_utils import get_relative_import_files
-
-if TYPE_CHECKING:
-    # transformers fetches the files that a module imports. These lines make it fetch them all, whichever class it
-    # loads, so that a model loaded as remote code can be saved complete again.
-    from .modeling_diffks import DiffKSModel  # noqa: F401
-    from .modeling_genks import GenKSModel  # noqa: F401
-    from .pipeline_kgd import KnowledgeGroundedDialoguePipeline  # noqa: F401
-    from .processing_kgd import GenKSProcessor  # noqa: F401
+from transformers.utils import PROCESSOR_NAME, cached_file
 
 TASK = "knowledge-grounded-dialogue"
 _HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
+_ENTRY = Path(__file__).with_name("auto_kgd.py")
+
+FOLDERS_GIVEN_A_PROCESSOR: set[Path] = set()
+"""Where this program has saved a processor itself. A model that is saved there does not replace it with its own."""
 
 
 def hub_access(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,14 +30,14 @@ def hub_location(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def copy_root_modules(directory: str | os.PathLike[str]) -> None:
     Path(directory).mkdir(parents=True, exist_ok=True)
-    for module in {__file__, *get_relative_import_files(__file__)}:
+    for module in {_ENTRY, *get_relative_import_files(_ENTRY)}:
         with contextlib.suppress(shutil.SameFileError):
             shutil.copyfile(module, Path(directory, Path(module).name))
 
 
 def class_reference(cls: type) -> str:
     """How an `auto_map` names a class of a root module."""
-    return f"{cls.__module__.rpartition('.')[2]}.{cls.__name__}"
+    return f"{_ENTRY.stem}.{cls.__name__}"
 
 
 def own_class(model: object) -> type:
@@ -66,9 +63,13 @@ def naming_damage(name: str | os.PathLike[str] | None) -> Iterator[None]:
 
 
 class CompleteCheckpointMixin:
-    """Goes before `PreTrainedModel` among a model's bases."""
+    """Goes before `PreTrainedModel` among a model's bases. The model's `processor` is loaded and saved with it."""
 
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
+    processor_type: ClassVar[Any] = None
+    processor: Any = None
+    ranker: Any = None
+    can_stream = False
     config: Any
 
     @classmethod
@@ -83,7 +84,24 @@ class CompleteCheckpointMixin:
                 pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
             )
         require_all_weights(pretrained_model_name_or_path, info)
+        if pretrained_model_name_or_path is not None:
+            model.load_parts(pretrained_model_name_or_path, kwargs)
         return (model, info) if wants_info else model
+
+    def load_parts(self, checkpoint: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
+        """Loads what a checkpoint holds beside the weights, under `from_pretrained`'s `options`."""
+        location = hub_location(options)
+        if cached_file(checkpoint, PROCESSOR_NAME, _raise_exceptions_for_missing_entries=False, **location):
+            self.processor = self.processor_type.from_pretrained(checkpoint, trust_remote_code=False, **location)
+
+    def save_parts(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
+        """Saves all but the weights and the config."""
+        self.save_code(save_directory, is_main_process)
+        folder = Path(save_directory).resolve()
+        is_given = folder in FOLDERS_GIVEN_A_PROCESSOR and (folder / PROCESSOR_NAME).exists()
+        if self.processor is not None and is_main_process and not is_given:
+            self.processor.save_pretrained(save_directory)
+            FOLDERS_GIVEN_A_PROCESSOR.discard(folder)
 
     def save_code(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
         """Copies the root modules, and points the config at them."""
@@ -92,7 +110,7 @@ class CompleteCheckpointMixin:
             **dict.fromkeys(self.auto_classes, class_reference(own_class(self))),
         }
         self.config.custom_pipelines = {
-            TASK: {"impl": "pipeline_kgd.KnowledgeGroundedDialoguePipeline", "pt": ["AutoModel"]}
+            TASK: {"impl": f"{_ENTRY.stem}.KnowledgeGroundedDialoguePipeline", "pt": ["AutoModel"]}
         }
         if is_main_process:
             copy_root_modules(save_directory)
@@ -100,5 +118,6 @@ class CompleteCheckpointMixin:
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
     ) -> None:
-        self.save_code(save_directory, is_main_process)
+        """Writes a whole checkpoint: the weights, the processor, any ranker, and the code that runs them."""
+        self.save_parts(save_directory, is_main_process)
         super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]

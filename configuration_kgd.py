@@ -1,21 +1,31 @@
 """The two models' configurations."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from transformers import BartConfig, PreTrainedConfig
 
 FORMAT_VERSION = 1
 
 
-def _check_format(version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This checkpoint is in kgd format {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade kgd-transformers."
-        )
+class DialogueConfigMixin:
+    """Marks a kgd model's configuration. It goes first among the bases."""
+
+    takes_ranker: ClassVar[bool] = False
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if (version := self.format_version) > FORMAT_VERSION:  # type: ignore[attr-defined]
+            raise ValueError(
+                f"This checkpoint is in kgd format {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade kgd-transformers."
+            )
+        super().__post_init__(**kwargs)  # type: ignore[misc]
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoConfig") -> None:
+        """Nothing to register: the model writes the whole `auto_map`."""
 
 
-class GenKSConfig(BartConfig):
+class GenKSConfig(DialogueConfigMixin, BartConfig):
     """BART's configuration, and what GenKS adds. `pointer`, `focus` and `balance_losses` are not in the paper.
 
     Args:
@@ -30,10 +40,12 @@ class GenKSConfig(BartConfig):
         declining_token_ids: The tokens that open the model's "I don't know". A reply that cites a sentence, and would
             open with one, quotes the sentence instead.
         adapter_base: Set only in a checkpoint that holds a LoRA adapter: the BART or GenKS that the adapter changes.
+            Such a config also has `adapter_scale`, LoRA's alpha over its rank.
         training_history: What each training run started from and used, oldest first, for the model card.
     """
 
     model_type = "genks"
+    takes_ranker = True
 
     num_identifiers: int = 128
     first_identifier_id: int = 50265
@@ -47,12 +59,8 @@ class GenKSConfig(BartConfig):
     training_history: list[dict[str, Any]] | None = None
     format_version: int = FORMAT_VERSION
 
-    def __post_init__(self, **kwargs: Any) -> None:
-        _check_format(self.format_version)
-        super().__post_init__(**kwargs)
 
-
-class DiffKSConfig(PreTrainedConfig):
+class DiffKSConfig(DialogueConfigMixin, PreTrainedConfig):
     """The defaults are the paper's, for Wizard of Wikipedia.
 
     Args:
@@ -90,7 +98,6 @@ class DiffKSConfig(PreTrainedConfig):
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
-        _check_format(self.format_version)
         if self.selection not in ("fused", "disentangled"):
             raise ValueError(f"selection must be 'fused' or 'disentangled', not {self.selection!r}.")
         if not (self.contextual_selector or self.differential_selector):

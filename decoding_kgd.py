@@ -14,11 +14,14 @@ from torch.nn import functional
 from transformers import GenerationConfig
 
 from .modeling_genks import GenKSModel, in_focus, sentence_tokens
+from .ranking_kgd import PassageRanker
+from .stages_kgd import Scored
 
 _MOST_TURNS = 8
 """In one pass. Each token is scored against every turn's keys before masking, so more would be slower."""
 _DRAFTED_TOKENS = 24
 """In one pass, shared among its turns."""
+_UNWRITTEN = -1
 _LEAST_DRAFT = 6
 _LONGEST_MATCH = 4
 _FOLLOWED = {"bos_token_id", "pad_token_id", "decoder_start_token_id", "streamer"}
@@ -104,7 +107,7 @@ class _Reply:
 
 
 def beyond_greedy(model: GenKSModel, options: Mapping[str, Any]) -> list[str]:
-    """The settings that keep `answer` from standing for `model.generate(**options)`."""
+    """The settings that keep drafting from standing for `model.generate(**options)`."""
     known = vars(GenerationConfig()).keys() - _BOOKKEEPING
     settings = {name: value for name, value in model.generation_config.to_diff_dict().items() if name in known}
     settings |= options
@@ -118,25 +121,39 @@ def beyond_greedy(model: GenKSModel, options: Mapping[str, Any]) -> list[str]:
     return [name for name in usual if not usual[name]]
 
 
-@torch.inference_mode()
-def answer(
-    layers: Layers, inputs: Mapping[str, Tensor], max_new_tokens: int, streamer: Any = None
-) -> dict[str, Tensor]:
-    """`selection_logits` and, unless `max_new_tokens` is 0, `sequences`: as from `GenKSModel.generate`."""
-    count = len(inputs["input_ids"])
-    if streamer and count > 1:
-        raise ValueError("A streamer takes one dialogue at a time.")
-    logits, sequences = [], []
-    for first in range(0, count, _MOST_TURNS):
-        turns = [_unpadded(inputs, row) for row in range(first, min(first + _MOST_TURNS, count))]
-        selection_logits, memory = _select(layers, turns)
-        logits.append(selection_logits)
-        if max_new_tokens:
-            sequences += _write(layers, turns, selection_logits.argmax(-1), memory, max_new_tokens, streamer)
-    output = {"selection_logits": torch.cat(logits)}
-    if sequences:
-        output["sequences"] = nn.utils.rnn.pad_sequence(sequences, True, layers.model.config.pad_token_id)
-    return output
+class Drafter:
+    """Stands for a GenKS wherever it decodes greedily on a CPU."""
+
+    def __init__(self, model: GenKSModel) -> None:
+        self.model = model
+        self.layers = Layers(model)
+
+    @property
+    def ranker(self) -> PassageRanker | None:
+        return self.model.ranker
+
+    def drafts(self, options: Mapping[str, Any]) -> bool:
+        is_plain = self.model.device.type == "cpu" and type(self.model.lm_head) is nn.Linear
+        return is_plain and not beyond_greedy(self.model, options)
+
+    def score(self, inputs: Mapping[str, Tensor], **options: Any) -> Scored:
+        if not self.drafts(options):
+            return self.model.score(inputs, **options)
+        most = options.get("max_new_tokens", self.model.generation_config.max_new_tokens)
+        turns = [_unpadded(inputs, row) for row in range(len(inputs["input_ids"]))]
+        groups = [turns[first : first + _MOST_TURNS] for first in range(0, len(turns), _MOST_TURNS)]
+        logits, memories = zip(*(_select(self.layers, group) for group in groups), strict=True)
+
+        def write(rows: Tensor, chosen: Tensor) -> Tensor:
+            wanted = torch.full((len(turns),), _UNWRITTEN).index_put((rows,), chosen).split(_MOST_TURNS)
+            sequences = [
+                sequence
+                for group, numbers, memory in zip(groups, wanted, memories, strict=True)
+                for sequence in _write(self.layers, group, numbers, memory, most, options.get("streamer"))
+            ]
+            return nn.utils.rnn.pad_sequence([sequences[row] for row in rows], True, self.model.config.pad_token_id)
+
+        return Scored(torch.cat(logits), write)
 
 
 def _unpadded(inputs: Mapping[str, Tensor], row: int) -> dict[str, Tensor]:
@@ -192,13 +209,14 @@ def _write(
     replies = [
         _Reply(
             [config.decoder_start_token_id, config.first_identifier_id + number],
-            sentence_tokens(turn["input_ids"], turn["sentence_ids"], number).tolist() if number else [],
+            sentence_tokens(turn["input_ids"], turn["sentence_ids"], number).tolist() if number > 0 else [],
         )
         for turn, number in zip(turns, chosen.tolist(), strict=True)
     ]
     if streamer:
         streamer.put(torch.tensor([replies[0].tokens]))
-    active, past = dict(enumerate(replies)), _empty_cache(memory)
+    active = {turn: reply for turn, reply in enumerate(replies) if chosen[turn] != _UNWRITTEN}
+    past = _empty_cache(memory)
     while active:
         size = max(_LEAST_DRAFT, _DRAFTED_TOKENS // len(active))
         drafts = {turn: reply.draft(min(size, most + 1 - len(reply.tokens))) for turn, reply in active.items()}
@@ -214,7 +232,7 @@ def _write(
         for (turn, draft), predicted in zip(drafts.items(), predictions, strict=True):
             reply, new = active[turn], _agreed(predicted.tolist(), draft, config.eos_token_id)
             if not reply.cached and chosen[turn] and new[0] in (config.declining_token_ids or ()):
-                new = [*reply.source, config.eos_token_id][:most]
+                new = [config.eos_token_id]
             reply.tokens += new
             reply.cached = len(reply.tokens) - 1
             for token in new if streamer else ():

@@ -47,6 +47,7 @@ class Message(TypedDict):
     pseudo_label: bool
     documents: list[Document] | None
     references: list[Reference]
+    citations: list[Knowledge] | None
 
 
 class Dialogue(TypedDict):
@@ -65,15 +66,38 @@ class Citation(Knowledge):
     score: NotRequired[float]
 
 
+class ReplyCitation(Citation):
+    """A sentence that a reply rests on, its part of the reply's `content`, and whether that part is `quoted`."""
+
+    reply_start: int | None
+    reply_end: int | None
+    quoted: bool
+
+
 class Reply(TypedDict):
+    """The next assistant message, which can be appended to the dialogue as it is.
+
+    Attributes:
+        content: The text, or `None` where only a selection was asked for.
+        knowledge: `[]`, or the one best citation.
+        citations: Every sentence that the reply rests on, in reading order.
+        confidence: The chance that the reply is right: that it cites the answer, or that there is none to cite.
+        candidates: With `num_candidates`, the best sentences.
+        passages: With `return_passages`, the ranked passages.
+    """
+
     role: Literal["assistant"]
     content: str | None
     knowledge: list[Citation]
+    citations: list[ReplyCitation]
+    confidence: NotRequired[float]
     candidates: NotRequired[list[Citation]]
     passages: NotRequired[list[Document]]
 
 
 _OTHER_NAMES = {"messages": ("conversations", "conversation"), "role": ("from",), "content": ("value",)}
+_LATER_FIELDS = {"citations", "kinds"}
+"""Released files may have fields of their own that look like misspellings of these."""
 _ROLES: dict[str, Literal["user", "assistant", "system"]] = {
     **dict.fromkeys(["user", "human", "customer"], "user"),
     **dict.fromkeys(["assistant", "gpt", "bot", "agent", "ai", "model"], "assistant"),
@@ -83,6 +107,12 @@ _ROLES: dict[str, Literal["user", "assistant", "system"]] = {
 
 def validate_dialogue(dialogue: Any) -> Dialogue:
     """Returns a copy in which every key is present, or raises `DialogueError`. Unknown keys are left out.
+
+    Args:
+        dialogue: A mapping in the dialogue format, or in a form that reads like it.
+
+    Returns:
+        The dialogue with every field present.
 
     >>> validate_dialogue({"messages": [{"role": "user", "content": 3.5j}]})
     Traceback (most recent call last):
@@ -124,7 +154,15 @@ def _message(value: Any, path: str) -> Message:
         "pseudo_label": bool(fields["pseudo_label"]),
         "documents": _optional(fields["documents"], f"{path}.documents", _documents),
         "references": _optional_list(fields["references"], f"{path}.references", _reference) or [],
+        "citations": _citations(fields["citations"], f"{path}.citations") if fields["knowledge"] else None,
     }
+
+
+def _citations(value: Any, path: str) -> list[Knowledge] | None:
+    """Logs from other systems have `citations` of their own, such as numbers or links. Ours name sentences."""
+    entries = value if isinstance(value, list | tuple) else ()
+    is_ours = any(isinstance(entry, Mapping) and "sentence" in entry for entry in entries)
+    return _list(value, path, _knowledge) if is_ours else None
 
 
 def _content(value: Any, path: str) -> str:
@@ -204,7 +242,7 @@ def _fields(value: Any, path: str, shape: type) -> dict[str, Any]:
             value = {name if key == other else key: field for key, field in value.items()}
             fields[name] = value[name]
     for extra in value.keys() - fields.keys():
-        absent = [name for name in fields if name not in value]
+        absent = [name for name in fields if name not in value and name not in _LATER_FIELDS]
         for meant in difflib.get_close_matches(str(extra).strip().lower(), absent, n=1, cutoff=0.9):
             raise DialogueError(f"{path}: unknown field {extra!r}; did you mean {meant!r}?")
     return fields

@@ -1,8 +1,8 @@
 """What the two processors share: from dialogues to a batch of turns, and from a model's output back to messages."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,40 +10,15 @@ from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 from transformers.utils import logging
 
-from .checkpoint_kgd import class_reference, copy_root_modules
-from .dialogue_kgd import Citation, Dialogue, DialogueError, Reply, validate_dialogue
-from .overlap_kgd import overlap_scores, sentence_key
-from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, last_turn
+from .checking_kgd import compose, without_content
+from .checkpoint_kgd import FOLDERS_GIVEN_A_PROCESSOR, class_reference, copy_root_modules
+from .dialogue_kgd import Dialogue, DialogueError, Reply, validate_dialogue
+from .overlap_kgd import overlap_scores
+from .selecting_kgd import best_sentences, select
+from .stages_kgd import Choice, EncodedTurn, Ranker, Scorer, Selection
+from .turns_kgd import Turn, last_turn
 
 logger = logging.get_logger("transformers.kgd")
-
-Ranker = Callable[[str, Sequence[str]], list[float]]
-"""Scores passages for a query."""
-
-
-@dataclass
-class EncodedTurn:
-    """One turn's `features` for the model, and what is needed to read the model's answer."""
-
-    features: dict[str, Any]
-    candidates: Sequence[Sentence]
-    ranking: Sequence[Passage] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What bears on a turn's selection: a `sentence` to show, which may be `forced`, and keys of those to `avoid`."""
-
-    sentence: Sentence | None = None
-    forced: bool = False
-    avoid: frozenset[str] = frozenset()
-
-    def allows(self, sentence: Sentence) -> bool:
-        return sentence == self.sentence if self.forced else sentence_key(sentence.text) not in self.avoid
-
-    def mask(self, candidates: Sequence[Sentence]) -> dict[str, list[bool]]:
-        """The `candidate_mask` feature, if one is needed."""
-        return {"candidate_mask": list(map(self.allows, candidates))} if self.forced or self.avoid else {}
 
 
 class DialogueInputs(BatchFeature):
@@ -89,6 +64,18 @@ class DialogueProcessor(ProcessorMixin):
 
     writes_replies = True
 
+    def __init_subclass__(cls, model: Any = None, **kwargs: Any) -> None:
+        """`model` is the class whose checkpoints load with this processor."""
+        super().__init_subclass__(**kwargs)
+        if model is not None:
+            model.processor_type = cls
+
+    def scorer(self, model: Any, fast: bool) -> Scorer:
+        """What runs the `model` on this processor's inputs."""
+        if fast:
+            raise ValueError(f"The fast option is for GenKS, and this is a {type(model).__name__}.")
+        return model
+
     def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
         """Features that do not depend on the turn's own label or reply, apart from its targets."""
         raise NotImplementedError
@@ -99,7 +86,7 @@ class DialogueProcessor(ProcessorMixin):
     def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         raise NotImplementedError
 
-    def _read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
+    def read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
         """The number of the chosen candidate, and the reply's text."""
         raise NotImplementedError
 
@@ -124,6 +111,13 @@ class DialogueProcessor(ProcessorMixin):
             training: Show GenKS the gold passage, as the training script does.
             select: With `False`, the model must use the sentence in the closing message's `knowledge`.
             avoid_repeats: Rule out the sentences that earlier replies used.
+
+        Returns:
+            The model's keyword arguments, which `decode` needs too.
+
+        Example:
+            >>> inputs = processor(dialogue, ranker=model.ranker)
+            >>> [reply] = processor.decode(model.generate(**inputs, return_dict_in_generate=True), inputs)
         """
         if return_tensors != "pt":
             raise ValueError(f"return_tensors can only be 'pt', not {return_tensors!r}.")
@@ -148,8 +142,14 @@ class DialogueProcessor(ProcessorMixin):
     def decode(self, outputs: Any, inputs: DialogueInputs, num_candidates: int = 0) -> list[Reply]:
         """Turns the output of `model.generate(**inputs)` into one assistant message for each sequence.
 
-        The output of `model(**inputs)` gives messages with a selection and no `content`. Citations have a `score`,
-        and the best `num_candidates` can be listed, unless `outputs` is a bare tensor.
+        Args:
+            outputs: That of `model(**inputs)` gives messages with a selection and no `content`. A bare tensor gives
+                no scores.
+            inputs: What the processor made.
+            num_candidates: Also list this many of the best sentences.
+
+        Returns:
+            A `Reply` for each row.
         """
         fields: Any = {"sequences": outputs} if isinstance(outputs, Tensor) else outputs
         sequences, logits = fields.get("sequences"), fields.get("selection_logits")
@@ -160,16 +160,16 @@ class DialogueProcessor(ProcessorMixin):
         for row in range(rows):
             index = row * len(inputs.turns) // rows
             turn = inputs.turns[index]
+            selection = Selection([], 0) if logits is None else select(turn, logits[index])
             if sequences is None:
-                chosen, content = int(logits[index].argmax()), None
+                reply = without_content(compose(turn.candidates, selection, None))
             else:
-                chosen, content = self._read(sequences[row].tolist(), turn)
-            score = None if logits is None else float(logits[index].softmax(-1)[chosen])
-            sentence = turn.candidates[chosen]
-            knowledge = [] if sentence == NO_KNOWLEDGE else [sentence.cite(score)]
-            reply = Reply(role="assistant", content=content, knowledge=knowledge)
+                chosen, wording = self.read(sequences[row].tolist(), turn)
+                if chosen != selection.best:
+                    selection = Selection([chosen] if chosen else [], chosen, selection.scores)
+                reply = compose(turn.candidates, selection, wording)
             if num_candidates:
-                reply["candidates"] = _best_sentences(turn.candidates, logits[index])[:num_candidates]
+                reply["candidates"] = best_sentences(turn, selection, logits[index])[:num_candidates]
             replies.append(reply)
         return replies
 
@@ -182,10 +182,5 @@ class DialogueProcessor(ProcessorMixin):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
         self.auto_map = {"AutoProcessor": class_reference(type(self))}
         copy_root_modules(save_directory)
+        FOLDERS_GIVEN_A_PROCESSOR.add(Path(save_directory).resolve())
         return super().save_pretrained(os.fspath(save_directory), *args, **kwargs)
-
-
-def _best_sentences(candidates: Sequence[Sentence], logits: Tensor) -> list[Citation]:
-    scores = logits.softmax(-1).tolist()
-    order = logits.argsort(descending=True, stable=True)
-    return [candidates[number].cite(scores[number]) for number in order[logits[order].isfinite()].tolist() if number]

@@ -3,6 +3,7 @@
 The graphs are written straight from the loaded weights. That takes seconds, so nothing is exported or stored.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from .decoding_kgd import Layers
+from .decoding_kgd import Drafter, Layers, beyond_greedy
 from .modeling_genks import GenKSModel
 from .ranking_kgd import PassageRanker
 
@@ -36,11 +37,13 @@ class _FeedForward(NamedTuple):
 
 
 def _import_runtime() -> tuple[Any, Any]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     try:
         import onnx
         import onnxruntime
     except ImportError:
         raise ImportError("The fast option needs ONNX Runtime: pip install onnx onnxruntime") from None
+    onnxruntime.disable_telemetry_events()  # In case the program had imported it already.
     return onnx, onnxruntime
 
 
@@ -243,3 +246,26 @@ class Int8Ranker(PassageRanker):
         lengths = inputs["attention_mask"].sum(1).tolist()
         firsts = [self._encoder(row[None, :length])[0] for row, length in zip(embedded, lengths, strict=True)]
         return self.model.classifier(self._head(torch.cat(firsts).to(self.model.dtype)))[:, 0].tolist()
+
+
+class Int8Drafter(Drafter):
+    """It reads the model's weights once, and a ranker's when it first meets that ranker."""
+
+    def __init__(self, model: GenKSModel) -> None:
+        if model.device.type != "cpu":
+            raise ValueError(f"The fast option runs on a CPU, and the device is {model.device}.")
+        self.model, self.layers = model, Int8Layers(model)
+        self._exact: PassageRanker | None = None
+        self._rounded: PassageRanker | None = None
+
+    @property
+    def ranker(self) -> PassageRanker | None:
+        if (ranker := self.model.ranker) is not self._exact:
+            self._exact = ranker
+            self._rounded = Int8Ranker(ranker) if ranker and Int8Ranker.runs(ranker.model) else ranker
+        return self._rounded
+
+    def drafts(self, options: Mapping[str, Any]) -> bool:
+        if unusual := beyond_greedy(self.model, options):
+            raise ValueError(f"The fast option decodes greedily, and cannot follow {', '.join(unusual)}.")
+        return True

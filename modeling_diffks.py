@@ -5,7 +5,7 @@ table of distinct sentences: so each sentence is encoded once, and all turns are
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from transformers.utils import ModelOutput, can_return_tuple
 
 from .checkpoint_kgd import CompleteCheckpointMixin
 from .configuration_kgd import DiffKSConfig
+from .stages_kgd import Scored
 
 ABSENT = -1
 """Pads `candidates` and `previous`."""
@@ -241,7 +242,12 @@ class DiffKSOutput(ModelOutput):
 
 
 class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
-    """Takes the inputs that `DiffKSProcessor` makes."""
+    """Takes the inputs that `DiffKSProcessor` makes. It scores the whole pool, so its `ranker` is `None`.
+
+    Example:
+        >>> model = DiffKSModel.from_pretrained("runs/diffks")
+        >>> loss = model(**model.processor(dialogue)).loss
+    """
 
     config: DiffKSConfig
     config_class = DiffKSConfig
@@ -249,8 +255,6 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
     accepts_loss_kwargs = False
     supports_gradient_checkpointing = True
     gradient_checkpointing = False
-    ranker = None
-    """DiffKS scores the whole pool."""
 
     def __init__(self, config: DiffKSConfig) -> None:
         super().__init__(config)
@@ -370,14 +374,28 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
 
         Returns `DiffKSOutput.sequences`, or with `return_dict_in_generate` the whole output.
         """
+        inputs = {"context_ids": context_ids, "knowledge_ids": knowledge_ids, "candidates": candidates}
+        inputs |= {"previous": previous, "candidate_mask": candidate_mask}
+        logits, write = self.score(inputs, max_new_tokens, **options)
+        sequences = write(torch.arange(len(logits), device=logits.device), logits.argmax(-1))
+        return DiffKSOutput(selection_logits=logits, sequences=sequences) if return_dict_in_generate else sequences
+
+    def score(self, inputs: Mapping[str, Any], max_new_tokens: int | None = None, **options: Any) -> Scored:
+        """The score stage, which keeps the encoders' states for writing."""
         greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1}
         if unsupported := [name for name, value in options.items() if name not in greedy or value != greedy[name]]:
             raise ValueError(f"DiffKS decodes greedily, and takes max_new_tokens but not {unsupported[0]}.")
+        limit = self.config.max_reply_tokens if max_new_tokens is None else max_new_tokens
+        ids, candidates, allowed = inputs["knowledge_ids"], inputs["candidates"], inputs.get("candidate_mask")
+        context, knowledge, logits = self._select(inputs["context_ids"], ids, candidates, inputs["previous"], allowed)
+
+        def write(turns: Tensor, chosen: Tensor) -> Tensor:
+            return self._write(context[turns], self._source(knowledge, ids, candidates[turns], chosen), chosen, limit)
+
+        return Scored(logits, write)
+
+    def _write(self, context: Tensor, source: Source, chosen: Tensor, limit: int) -> Tensor:
         config = self.config
-        limit = config.max_reply_tokens if max_new_tokens is None else max_new_tokens
-        context, knowledge, logits = self._select(context_ids, knowledge_ids, candidates, previous, candidate_mask)
-        chosen = logits.argmax(-1)
-        source = self._source(knowledge, knowledge_ids, candidates, chosen)
         source.ids = source.ids.where(source.mask, config.pad_token_id)
         state, word = self.decoder.start(context, source), torch.full_like(chosen, config.bos_token_id)
         banned = [config.pad_token_id, config.unk_token_id, config.bos_token_id]
@@ -389,5 +407,4 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
             state, going = states[:, 0], word != config.eos_token_id
             if not going.all():
                 active, word, state, source = active[going], word[going], state[going], source[going]
-        sequences = torch.stack(columns, dim=1)
-        return DiffKSOutput(selection_logits=logits, sequences=sequences) if return_dict_in_generate else sequences
+        return torch.stack(columns, dim=1)

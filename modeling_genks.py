@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,7 +10,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 from transformers import (
     BartForConditionalGeneration,
     GenerationConfig,
@@ -21,10 +21,11 @@ from transformers import (
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 from transformers.utils import can_return_tuple
 
-from .adapter_kgd import fetching_base, merge_adapter, read_adapter, take
+from .adapter_kgd import LORA_SCALE, fetching_base, merge_adapter, read_adapter, take
 from .checkpoint_kgd import CompleteCheckpointMixin, hub_access, hub_location, naming_damage, require_all_weights
 from .configuration_kgd import GenKSConfig
 from .ranking_kgd import PassageRanker
+from .stages_kgd import Scored
 
 HISTORY = -1
 """In `sentence_ids`, a token of the prompt or the history. A candidate's tokens hold its number, from 0."""
@@ -59,22 +60,22 @@ class Pointer(nn.Linear):
         return torch.einsum("bd,bcd->bc", super().forward(state), means) * self.in_features**-0.5
 
 
-class QuoteInsteadOfDeclining(LogitsProcessor):
+class EndInsteadOfDeclining(LogitsProcessor):
     """A ranker's vote can make GenKS cite a sentence that it sees no answer in. It would then say "I don't know".
 
-    So a reply that cites, and would open with a `declining` token, follows its row of `quotes` instead.
+    So a reply that `cites`, and would open with a `declining` token, is left empty, for the check stage to quote.
     """
 
-    def __init__(self, declining: list[int], quotes: Tensor, cites: Tensor) -> None:
-        self.declining, self.quotes, self.quoting = declining, quotes, cites
+    def __init__(self, declining: list[int], cites: Tensor, end: int) -> None:
+        self.declining, self.ending, self.end = declining, cites, end
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        step, beams = input_ids.shape[1] - 2, len(input_ids) // len(self.quotes)
-        if step == 0:
-            self.quoting = self.quoting & torch.isin(scores[::beams].argmax(-1), input_ids.new_tensor(self.declining))
-        tokens = self.quotes[:, min(step, self.quotes.shape[1] - 1), None].repeat_interleave(beams, dim=0)
-        forced = torch.full_like(scores, -torch.inf).scatter(1, tokens, 0.0)
-        return torch.where(self.quoting.repeat_interleave(beams)[:, None], forced, scores)
+        beams = len(input_ids) // len(self.ending)
+        if input_ids.shape[1] == 2:
+            self.ending = self.ending & torch.isin(scores[::beams].argmax(-1), input_ids.new_tensor(self.declining))
+        forced = torch.full_like(scores, -torch.inf)
+        forced[:, self.end] = 0
+        return torch.where(self.ending.repeat_interleave(beams)[:, None], forced, scores)
 
 
 @dataclass
@@ -101,12 +102,18 @@ def load_ranker(checkpoint: str | os.PathLike[str], config: GenKSConfig, **locat
 
 
 class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
-    """Takes the inputs that `GenKSProcessor` makes. Its `ranker`, if any, is saved and loaded with it."""
+    """Takes the inputs that `GenKSProcessor` makes. Its `processor` and `ranker` are loaded, moved and saved with it.
+
+    Example:
+        >>> model = GenKSModel.from_pretrained("runs/genks")
+        >>> loss = model(**model.processor(dialogue, training=True)).loss
+    """
 
     config: GenKSConfig
     config_class = GenKSConfig
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel", "AutoModelForSeq2SeqLM")
     accepts_loss_kwargs = False
+    can_stream = True
 
     def __init__(self, config: GenKSConfig) -> None:
         super().__init__(config)
@@ -150,26 +157,26 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         config = kwargs.get("config")
         if not isinstance(config, PreTrainedConfig):
             config = GenKSConfig.from_pretrained(config or name, **location)
-        if config.adapter_base:
-            with naming_damage(name):
-                weights = cls._merged_weights(config, read_adapter(name, **location), hub_access(kwargs))
-            config = copy.deepcopy(config)
-            config.update({key: kwargs.pop(key) for key in kwargs.keys() & config.to_dict().keys() - {"dtype"}})
-            config.adapter_base = None
-            kwargs.setdefault("generation_config", GenerationConfig.from_pretrained(name, **location))
-            loaded = super().from_pretrained(None, *args, **{**kwargs, "config": config, "state_dict": weights})
-        else:
-            loaded = super().from_pretrained(name, *args, **kwargs)
+        if not config.adapter_base:
+            return super().from_pretrained(name, *args, **kwargs)
+        config = copy.deepcopy(config)
+        scale = vars(config).pop("adapter_scale", LORA_SCALE)
+        with naming_damage(name):
+            weights = cls._merged_weights(config, read_adapter(name, **location), scale, hub_access(kwargs))
+        config.update({key: kwargs.pop(key) for key in kwargs.keys() & config.to_dict().keys() - {"dtype"}})
+        config.adapter_base = None
+        kwargs.setdefault("generation_config", GenerationConfig.from_pretrained(name, **location))
+        loaded = super().from_pretrained(None, *args, **{**kwargs, "config": config, "state_dict": weights})
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         model.name_or_path = model.config.name_or_path = os.fspath(name)
-        model.ranker = load_ranker(name, model.config, **location)
-        if model.ranker:
-            model.ranker.model.to(model.device)
+        model.load_parts(name, kwargs)
         return loaded
 
     @classmethod
     @torch.no_grad()
-    def _merged_weights(cls, config: GenKSConfig, adapter: dict[str, Tensor], access: Any) -> dict[str, Tensor]:
+    def _merged_weights(
+        cls, config: GenKSConfig, adapter: dict[str, Tensor], scale: float, access: Any
+    ) -> dict[str, Tensor]:
         with fetching_base(name := str(config.adapter_base)):
             is_genks = GenKSConfig.get_config_dict(name, **access)[0].get("model_type") == config.model_type
             base, info = (cls if is_genks else BartForConditionalGeneration).from_pretrained(
@@ -179,14 +186,25 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         base.pointer = None
         base.resize_token_embeddings(config.vocab_size, mean_resizing=False)
         base.get_input_embeddings().weight[config.first_identifier_id :] = take(adapter, "identifier_embeddings.weight")
-        merge_adapter(base, adapter)
+        merge_adapter(base, adapter, scale)
         return base.state_dict() | ({"pointer.weight": take(adapter, "pointer.weight")} if config.pointer else {})
 
-    def save_pretrained(
-        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
-    ) -> None:
+    def load_parts(self, checkpoint: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
+        super().load_parts(checkpoint, options)
+        self.ranker = load_ranker(checkpoint, self.config, **hub_location(options))
+        if self.ranker:
+            is_cast = options.get("dtype", options.get("torch_dtype")) not in (None, "auto")
+            self.ranker.to(self.device, self.dtype if is_cast else None)
+
+    def save_parts(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
+        super().save_parts(save_directory, is_main_process)
         self.save_ranker(save_directory, is_main_process)
-        super().save_pretrained(save_directory, is_main_process, **kwargs)
+
+    def _apply(self, change: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        """Moves and casts the ranker too. It is no submodule, so that training and the weights file leave it out."""
+        if self.ranker:
+            self.ranker.model._apply(change, *args, **kwargs)
+        return super()._apply(change, *args, **kwargs)
 
     def save_ranker(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
         if self.ranker is not None:
@@ -337,22 +355,35 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
         """
         if "decoder_input_ids" in options:
             raise ValueError("GenKS starts its own output. To choose the sentence, pass a candidate_mask.")
-        attention_mask = torch.ones_like(sentence_ids) if attention_mask is None else attention_mask
-        encoded = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
-        selection_logits = self._select(encoded, attention_mask, sentence_ids, candidate_mask, candidate_bias)
-        identifiers = selection_logits.argmax(-1) + self.config.first_identifier_id
-        prefix = torch.stack([torch.full_like(identifiers, self.config.decoder_start_token_id), identifiers], dim=1)
-        context = self._reply_context(encoded, attention_mask, sentence_ids, identifiers)
-        if declining := self.config.declining_token_ids:
-            chosen, end = selection_logits.argmax(-1), self.config.eos_token_id
-            rows = list(map(sentence_tokens, input_ids, sentence_ids, chosen))
-            quotes = functional.pad(pad_sequence(rows, batch_first=True, padding_value=end), (0, 1), value=end)
-            quoter = QuoteInsteadOfDeclining(declining, quotes, chosen > 0)
-            options["logits_processor"] = LogitsProcessorList([quoter, *(options.get("logits_processor") or ())])
+        inputs = {"input_ids": input_ids, "sentence_ids": sentence_ids, "attention_mask": attention_mask}
+        inputs |= {"candidate_mask": candidate_mask, "candidate_bias": candidate_bias}
+        logits, write = self.score(inputs, **options)
+        output = write(torch.arange(len(logits), device=logits.device), logits.argmax(-1))
+        if not isinstance(output, Tensor):
+            output["selection_logits"] = logits
+        return output
+
+    def score(self, inputs: Mapping[str, Any], **options: Any) -> Scored:
+        """The score stage, which keeps the encoder's states for writing under `generate`'s `options`."""
+        input_ids, sentence_ids, mask = inputs["input_ids"], inputs["sentence_ids"], inputs.get("attention_mask")
+        mask = torch.ones_like(sentence_ids) if mask is None else mask
+        encoded = self.model.encoder(input_ids=input_ids, attention_mask=mask).last_hidden_state
+
+        def write(turns: Tensor, chosen: Tensor) -> Any:
+            identifiers = chosen + self.config.first_identifier_id
+            context = self._reply_context(encoded[turns], mask[turns], sentence_ids[turns], identifiers)
+            return self._write(input_ids[turns], identifiers, **context, **options)
+
+        allowed, bias = inputs.get("candidate_mask"), inputs.get("candidate_bias")
+        return Scored(self._select(encoded, mask, sentence_ids, allowed, bias), write)
+
+    def _write(self, input_ids: Tensor, identifiers: Tensor, **options: Any) -> Any:
+        config = self.config
+        prefix = torch.stack([torch.full_like(identifiers, config.decoder_start_token_id), identifiers], dim=1)
+        if declining := config.declining_token_ids:
+            ender = EndInsteadOfDeclining(declining, identifiers > config.first_identifier_id, config.eos_token_id)
+            options["logits_processor"] = LogitsProcessorList([ender, *(options.get("logits_processor") or ())])
         settings = options.get("generation_config")
         if "max_length" in options or (settings and settings.max_length and not settings.max_new_tokens):
             options.setdefault("max_new_tokens", None)
-        output = super().generate(input_ids, decoder_input_ids=prefix, **context, **options)
-        if not isinstance(output, Tensor):
-            output["selection_logits"] = selection_logits
-        return output
+        return super().generate(input_ids, decoder_input_ids=prefix, **options)

@@ -1,19 +1,22 @@
 """The `knowledge-grounded-dialogue` pipeline: the one inference path, for chat and for evaluation alike."""
 
-import copy
 import os
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor
 from transformers import GenerationConfig, Pipeline
 
-from .decoding_kgd import Layers, answer, beyond_greedy
+from .checking_kgd import compose, is_worded, without_content
+from .checkpoint_kgd import FOLDERS_GIVEN_A_PROCESSOR
+from .courtesies_kgd import courtesy
 from .dialogue_kgd import Dialogue, Reply, new_message
 from .inputs_kgd import DialogueInputs, require_positive, validate_batch
-from .int8_kgd import Int8Layers, Int8Ranker
-from .ranking_kgd import PassageRanker
+from .selecting_kgd import best_sentences, select
+from .stages_kgd import EncodedTurn, Scorer, Selection
+from .turns_kgd import NO_KNOWLEDGE, as_document
 
 _GENERATION_OPTIONS = {
     *vars(GenerationConfig()),
@@ -26,22 +29,62 @@ _GENERATION_OPTIONS = {
 _IGNORED_OPTIONS = {"local_files_only", "num_workers"}
 
 
+class _Answer(NamedTuple):
+    turn: EncodedTurn
+    logits: Tensor
+    selection: Selection
+    reply: Reply
+
+
+class _HeldOpen:
+    """Stands before a streamer, so that what is quoted can follow what was written."""
+
+    def __init__(self, streamer: Any) -> None:
+        self.streamer, self.has_begun = streamer, False
+
+    def put(self, tokens: Tensor) -> None:
+        self.has_begun = True
+        self.streamer.put(tokens)
+
+    def end(self) -> None:
+        pass
+
+    def finish(self, tokens: Sequence[int]) -> None:
+        if not self.has_begun:  # A streamer's first call is the prompt.
+            self.put(torch.zeros(1, 0, dtype=torch.long))
+        for token in tokens:
+            self.put(torch.tensor([token]))
+        self.streamer.end()
+
+
 class KnowledgeGroundedDialoguePipeline(Pipeline):
-    """Returns the next assistant message of a dialogue, with the sentence that it rests on.
+    """Returns the next assistant message of a dialogue, with the sentences that it rests on.
 
     A closing assistant message whose `content` is `None` stands for that next message, and can give it `documents`.
     Options can be given when the pipeline is made or when it is called.
 
     Args:
+        max_sentences: The most sentences that a reply may rest on. By default, the checkpoint's own choice.
+        min_confidence: Cite nothing, rather than give an answer whose `confidence` is lower.
         num_candidates: Also list this many of the best sentences, with scores, under `candidates`.
         reply: With `False`, only select: `content` is `None`.
+        quote: Reply with the cited sentences as they stand, and have the model write nothing.
         knowledge: Reply from this sentence (text, or a citation), or from none if it is `[]`.
         select: With `False`, reply from the `knowledge` of each dialogue's own closing message.
         avoid_repeats: Never select a sentence that an earlier reply used.
         return_passages: Also list the ranked passages, best first, under `passages`. Empty for DiffKS.
+        courtesies: Give a bare greeting or thanks a stock reply, without the model. On by default.
         fast: Run GenKS and its ranker in 8 bits, on a CPU. Decoding is greedy, and the weights are read once.
         batch_size: How many dialogues go through the model at once.
         **options: For `generate`, such as `max_new_tokens` or `num_beams`.
+
+    Returns:
+        A `Reply` for one dialogue, and a list of them for a list or a `Dataset`.
+
+    Example:
+        >>> chat = kgd.load()
+        >>> messages = [{"role": "user", "content": "Where is tea from?"}]
+        >>> reply = chat({"documents": ["Tea is from China."], "messages": messages})
     """
 
     _load_processor = True
@@ -49,18 +92,28 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     _load_image_processor = False
     _load_video_processor = False
     _load_feature_extractor = False
-    _rankers: tuple[PassageRanker | None, PassageRanker | None] = (None, None)
-    """The model's ranker, and what stands for it under `fast`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.processor = self.model.processor = self.processor or self.model.processor
+        self._fast_scorer: Scorer | None = None
         if self._forward_params.get("fast"):  # So that the wait, or the error, comes now and not at the first question.
-            _ = self._int8_layers, self._int8_ranker()
-            self._can_draft(**self._forward_params)
+            self({"messages": []})
 
     def __getstate__(self) -> dict[str, Any]:
         """ONNX Runtime's sessions cannot be pickled, and are built again."""
-        return {name: value for name, value in vars(self).items() if name not in ("_int8_layers", "_rankers")}
+        return {**vars(self), "_fast_scorer": None}
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether a `streamer` can be given."""
+        return self.model.can_stream and self.model.generation_config.num_beams in (None, 1)
+
+    def _scorer(self, fast: bool) -> Scorer:
+        if not fast:
+            return self.processor.scorer(self.model, fast)
+        self._fast_scorer = self._fast_scorer or self.processor.scorer(self.model, fast)
+        return self._fast_scorer
 
     def __call__(self, inputs: Any, *, batch_size: int | None = None, **options: Any) -> Any:
         """One dialogue gives one `Reply`. A list or a `Dataset` gives a list of them."""
@@ -76,14 +129,17 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         stages = (
-            {"knowledge", "select", "avoid_repeats", "fast"},
-            {"reply", "fast", *_GENERATION_OPTIONS},
+            {"knowledge", "select", "avoid_repeats", "courtesies", "fast"},
+            {"reply", "quote", "max_sentences", "min_confidence", "fast", *_GENERATION_OPTIONS},
             {"num_candidates", "return_passages"},
         )
         if unknown := sorted(set(options).difference(*stages, _IGNORED_OPTIONS)):
             raise TypeError(f"The pipeline has no option {unknown[0]!r}.")
         if (options.get("num_candidates") or 0) < 0:
             raise ValueError("num_candidates cannot be negative.")
+        require_positive(max_sentences=options.get("max_sentences"))
+        if not 0 <= (options.get("min_confidence") or 0) <= 1:
+            raise ValueError(f"min_confidence must be from 0 to 1, not {options['min_confidence']}.")
         if options.get("num_return_sequences", 1) != 1:
             raise ValueError("The pipeline gives one reply a dialogue. For several, call model.generate.")
         before, during, after = ({name: options[name] for name in names & options.keys()} for names in stages)
@@ -95,79 +151,107 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         knowledge: Any = None,
         select: bool = True,
         avoid_repeats: bool = False,
+        courtesies: bool = True,
         fast: bool = False,
-    ) -> DialogueInputs:
-        if ranker := self._int8_ranker() if fast else self.model.ranker:
-            ranker.model.to(self.device)
-        return self.processor(
-            [_with_open_turn(dialogue, knowledge, keep_label=not select) for dialogue in dialogues],
-            ranker=ranker,
-            select=select and knowledge is None,
-            avoid_repeats=avoid_repeats,
-        )
+    ) -> tuple[list[str | None], DialogueInputs]:
+        """Ranks. Gives each dialogue's stock reply, if it has one, and the inputs for the others."""
+        dialogues = [_with_open_turn(dialogue, knowledge, keep_label=not select) for dialogue in dialogues]
+        select = select and knowledge is None
+        stock = [_stock_reply(dialogue) if courtesies and select else None for dialogue in dialogues]
+        asking = [dialogue for dialogue, said in zip(dialogues, stock, strict=True) if said is None]
+        if not asking:
+            return stock, DialogueInputs()
+        if self.model.ranker:  # It may have been put there since the model was moved.
+            self.model.ranker.to(self.model.device)
+        ranker = self._scorer(fast).ranker
+        return stock, self.processor(asking, ranker=ranker, select=select, avoid_repeats=avoid_repeats)
 
-    def forward(self, inputs: DialogueInputs, **options: Any) -> tuple[Any, DialogueInputs]:
-        return super().forward(dict(inputs), **options), inputs
+    @torch.no_grad()
+    def forward(
+        self,
+        batch: tuple[list[str | None], DialogueInputs],
+        reply: bool = True,
+        quote: bool = False,
+        streamer: Any = None,
+        **options: Any,
+    ) -> list[_Answer]:
+        stock, inputs = batch
+        if streamer and len(stock) > 1:
+            raise ValueError("A streamer takes one dialogue at a time.")
+        writes = reply and not quote and self.processor.writes_replies
+        held = _HeldOpen(streamer) if streamer and (writes or (reply and quote)) else None
+        made = iter(self._forward(inputs, writes, held, **options) if inputs.turns else ())
+        answers = [next(made) if said is None else _stock_answer(said) for said in stock]
+        if held:
+            held.finish(
+                self.processor.tokenizer.encode(
+                    _unwritten(answers[0].reply, held), add_special_tokens=False, split_special_tokens=True
+                )
+            )
+        return [
+            answer if writes or (reply and (quote or said)) else answer._replace(reply=without_content(answer.reply))
+            for answer, said in zip(answers, stock, strict=True)
+        ]
 
-    @property
-    def _is_genks(self) -> bool:
-        """Not by class: as remote code, the model's module and this one's copy of it are imported apart."""
-        return self.model.config.model_type == "genks"
-
-    @cached_property
-    def _int8_layers(self) -> Layers:
-        if not self._is_genks:
-            raise ValueError("The fast option is for GenKS, and this is a DiffKS model.")
-        if self.device.type != "cpu":
-            raise ValueError(f"The fast option runs on a CPU, and the device is {self.device}.")
-        return Int8Layers(self.model)
-
-    def _int8_ranker(self) -> PassageRanker | None:
-        ranker = self.model.ranker
-        if ranker is not self._rankers[0]:
-            self._rankers = ranker, Int8Ranker(ranker) if ranker and Int8Ranker.runs(ranker.model) else ranker
-        return self._rankers[1]
-
-    def _can_draft(self, reply: bool = True, fast: bool = False, **options: Any) -> bool:
-        if not (fast or (self._is_genks and self.device.type == "cpu" and type(self.model.lm_head) is nn.Linear)):
-            return False
-        unusual = beyond_greedy(self.model, options) if reply and self.processor.writes_replies else []
-        if fast and unusual:
-            raise ValueError(f"The fast option decodes greedily, and cannot follow {', '.join(unusual)}.")
-        return not unusual
-
-    def _forward(self, inputs: dict[str, Any], reply: bool = True, fast: bool = False, **options: Any) -> Any:
-        writes = reply and self.processor.writes_replies
-        layers = self._int8_layers if fast else Layers(self.model)
-        if self._can_draft(reply, fast, **options):
-            most = options.get("max_new_tokens", self.model.generation_config.max_new_tokens) if writes else 0
-            return answer(layers, inputs, most, options.get("streamer") if writes else None)
-        if not writes:
-            return {"selection_logits": self.model(**inputs).selection_logits}
-        if "generation_config" in options:
-            options["generation_config"] = copy.copy(options["generation_config"])
-            options["generation_config"].return_dict_in_generate = True
-        else:
-            options["return_dict_in_generate"] = True
-        output = self.model.generate(**inputs, **options)
-        return {"selection_logits": output["selection_logits"], "sequences": output["sequences"]}
+    def _forward(
+        self,
+        inputs: DialogueInputs,
+        writes: bool,
+        streamer: _HeldOpen | None,
+        max_sentences: int | None = None,
+        min_confidence: float | None = None,
+        fast: bool = False,
+        **options: Any,
+    ) -> list[_Answer]:
+        """Scores, fuses, writes and checks."""
+        options = options | ({"streamer": streamer} if streamer else {}) if writes else {}
+        logits, write = self._scorer(fast).score(inputs.to(self.model.device), **options)
+        scored = list(zip(inputs.turns, logits.cpu(), strict=True))
+        selections = [select(turn, row, max_sentences, min_confidence or 0) for turn, row in scored]
+        wordings: list[str | None] = [None] * len(scored)
+        worded = [row for row, turn in enumerate(inputs.turns) if is_worded(turn.candidates, selections[row])]
+        if writes and worded:
+            output = write(*torch.tensor([worded, [selections[row].best for row in worded]], device=logits.device))
+            for row, sequence in zip(worded, getattr(output, "sequences", output).tolist(), strict=True):
+                wordings[row] = self.processor.read(sequence, inputs.turns[row])[1]
+        return [
+            _Answer(turn, row, selection, compose(turn.candidates, selection, wording))
+            for (turn, row), selection, wording in zip(scored, selections, wordings, strict=True)
+        ]
 
     def postprocess(
-        self, result: tuple[Any, DialogueInputs], num_candidates: int = 0, return_passages: bool = False
+        self, answers: list[_Answer], num_candidates: int = 0, return_passages: bool = False
     ) -> list[Reply]:
-        outputs, inputs = result
-        replies: list[Reply] = self.processor.decode(outputs, inputs, num_candidates)
-        if return_passages:
-            for reply, turn in zip(replies, inputs.turns, strict=True):
-                reply["passages"] = [
-                    {"title": passage[0].title, "sentences": [sentence.text for sentence in passage]}
-                    for passage in turn.ranking
-                ]
-        return replies
+        for turn, logits, selection, reply in answers:
+            if num_candidates:
+                reply["candidates"] = best_sentences(turn, selection, logits)[:num_candidates]
+            if return_passages:
+                reply["passages"] = [as_document(passage, passage[0].title) for passage in turn.ranking]
+        return [answer.reply for answer in answers]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        """Writes a whole checkpoint, which needs no base model."""
+        FOLDERS_GIVEN_A_PROCESSOR.discard(Path(save_directory).resolve())
+        self.model.processor = self.processor
         self.model.save_pretrained(save_directory, **kwargs)
-        self.processor.save_pretrained(save_directory)
+
+
+def _stock_reply(dialogue: Dialogue) -> str | None:
+    said = dialogue["messages"][-2:-1]
+    return courtesy(said[0]["content"] or "") if said and said[0]["role"] == "user" else None
+
+
+def _stock_answer(content: str) -> _Answer:
+    turn, selection = EncodedTurn({}, [NO_KNOWLEDGE]), Selection([], 0, [1.0], 1.0)
+    return _Answer(turn, torch.zeros(1), selection, compose(turn.candidates, selection, content))
+
+
+def _unwritten(reply: Reply, streamer: _HeldOpen) -> str:
+    """The end of a reply that the model did not write, and so has not streamed."""
+    content, citations = reply["content"] or "", reply["citations"]
+    if not streamer.has_begun or (citations and citations[0]["quoted"]):
+        return content
+    return content[citations[0]["reply_end"] :] if citations else ""
 
 
 def _with_open_turn(dialogue: Dialogue, knowledge: Any, keep_label: bool) -> Dialogue:

@@ -1,10 +1,7 @@
 """Dialogues to tensors, for each of the two models."""
 
 import inspect
-import math
-import operator
 import os
-import random
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -17,29 +14,19 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from .adapter_kgd import fetching_base
 from .checkpoint_kgd import hub_access, hub_location
-from .inputs_kgd import Choice, DialogueProcessor, EncodedTurn, Ranker, pad, require_positive
-from .modeling_diffks import ABSENT
-from .modeling_genks import HISTORY, NEITHER
-from .overlap_kgd import overlap_scores
-from .ranking_kgd import PassageRanker, ranker_query
-from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find_sentence, passage_text
+from .decoding_kgd import Drafter
+from .inputs_kgd import DialogueProcessor, pad, require_positive
+from .int8_kgd import Int8Drafter
+from .modeling_diffks import ABSENT, DiffKSModel
+from .modeling_genks import HISTORY, NEITHER, GenKSModel
+from .ranking_kgd import plausible_scores, rank, shortlist, vote_biases
+from .stages_kgd import Choice, EncodedTurn, Ranker, Scorer
+from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find_sentence
 from .words_kgd import Word, copyable_ids, encode_words, join_words, split_words
 
 _PROMPTS = {"joint": "Select knowledge and reply.", "selection": "Select knowledge.", "reply": "Reply."}
 _CONTEXT_MESSAGES = 3
-_MOST_RANKED = 48
 _MAX_CHARACTERS_PER_TOKEN = 32
-
-
-def _plausible_scores(query: str, passages: Sequence[str]) -> list[float]:
-    """A seeded draw in which each passage, in order of word overlap, is half as likely to lead as the one before.
-
-    A gold passage is often not the best by overlap. If the passages chosen for other reasons always were, a poor match
-    would give the gold away.
-    """
-    overlaps, generator = overlap_scores(query, passages), random.Random(query)
-    ranks = [sum(other > overlap for other in overlaps) for overlap in overlaps]
-    return [-rank * math.log(2) - math.log(generator.expovariate(1)) for rank in ranks]
 
 
 @lru_cache(maxsize=16_384)
@@ -48,23 +35,13 @@ def _token_ids(tokenizer: PreTrainedTokenizerBase, text: str) -> tuple[int, ...]
     return tuple(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
 
 
-def _shortlist(passages: Sequence[Passage], turn: Turn, choice: Choice) -> Sequence[Passage]:
-    """Of very many passages, those that share most words with the history: a ranker would take minutes over all."""
-    if len(passages) <= _MOST_RANKED:
-        return passages
-    overlaps = overlap_scores(ranker_query(turn), [passage_text(passage) for passage in passages])
-    merits = [(choice.sentence in passage, any(map(choice.allows, passage))) for passage in passages]
-    best = sorted(range(len(passages)), key=lambda row: (merits[row], overlaps[row]), reverse=True)[:_MOST_RANKED]
-    return [passages[row] for row in sorted(best)]
-
-
 def _with_identifiers(backbone: str | os.PathLike[str], count: int, **access: Any) -> PreTrainedTokenizerBase:
     tokenizer = AutoTokenizer.from_pretrained(backbone, trust_remote_code=False, **access)
     tokenizer.add_tokens([f"<k{number}>" for number in range(1 + count)], special_tokens=True)
     return tokenizer
 
 
-class GenKSProcessor(DialogueProcessor):
+class GenKSProcessor(DialogueProcessor, model=GenKSModel):
     """Serialises a turn as GenKS reads it: the prompt, the linked history, and then passages with identifiers.
 
     Args:
@@ -142,6 +119,9 @@ class GenKSProcessor(DialogueProcessor):
     def writes_replies(self) -> bool:  # type: ignore[override]
         return self.task != "selection"
 
+    def scorer(self, model: GenKSModel, fast: bool) -> Scorer:
+        return Int8Drafter(model) if fast else Drafter(model)
+
     def _ids(self, text: str, limit: int) -> tuple[int, ...]:
         return _token_ids(self.tokenizer, " " + " ".join(text[: limit * _MAX_CHARACTERS_PER_TOKEN].split()))[:limit]
 
@@ -176,24 +156,10 @@ class GenKSProcessor(DialogueProcessor):
 
         return [part for passage in passages for part in fit(passage)]
 
-    def _rank(self, turn: Turn, choice: Choice, ranker: Ranker | None) -> tuple[list[Passage], dict[Sentence, float]]:
-        """The passages that can be shown, best first, and any scores that this took, by each one's first sentence.
-
-        A passage that holds the choice's sentence leads.
-        """
-        cut = [] if self.task == "reply" else cut_passages(turn.pool, self.max_passage_sentences)
-        passages = _shortlist(self._fitted(_shortlist(cut, turn, choice)), turn, choice)
-        if choice.avoid:
-            passages = [passage for passage in passages if any(map(choice.allows, passage))]
-        required = [passage for passage in passages if choice.sentence in passage]
-        if required and self.top_passages == 1:
-            return required, {}
-        others = [passage for passage in passages if choice.sentence not in passage]
-        if len(others) < 2:
-            return required + others, {}
-        given = (ranker or overlap_scores)(ranker_query(turn), [passage_text(passage) for passage in others])
-        scores = {passage[0]: score for passage, score in zip(others, given, strict=True)}
-        return required + sorted(others, key=lambda passage: -scores[passage[0]]), scores
+    def passages(self, turn: Turn, choice: Choice | None = None) -> Sequence[Passage]:
+        """A turn's passages, each small enough to show. For a `choice`, only those worth ranking."""
+        cut = cut_passages(turn.pool, self.max_passage_sentences)
+        return shortlist(self._fitted(shortlist(cut, turn, choice)), turn, choice) if choice else self._fitted(cut)
 
     def _show(self, ranking: Sequence[Passage], room: int) -> list[Passage]:
         """The best passages that fit in `room` tokens, in the documents' order, which says nothing of their rank."""
@@ -242,7 +208,9 @@ class GenKSProcessor(DialogueProcessor):
         return [identifier, *[*text, self.tokenizer.eos_token_id][: self.max_reply_tokens]]
 
     def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
-        ranking, scores = self._rank(turn, choice, ranker)
+        ranking, scores = rank(
+            turn, [] if self.task == "reply" else self.passages(turn, choice), choice, ranker, self.top_passages
+        )
         shown = self._show(ranking, self._passage_budget())
         candidates = [NO_KNOWLEDGE, *(sentence for passage in shown for sentence in passage)]
 
@@ -259,16 +227,15 @@ class GenKSProcessor(DialogueProcessor):
             "sentence_ids": [*sentence_ids, NEITHER],
             "labels": self._targets(turn, choice, candidates),
         }
-        if shown and not choice.forced and isinstance(ranker, PassageRanker) and (vote := ranker.vote):
-            terms = ranker.vote_terms(turn, shown, scores)
-            features["candidate_bias"] = [0.0, *(math.fsum(map(operator.mul, vote, term)) for term in terms)]
+        if shown and not choice.forced and getattr(ranker, "vote", None):
+            features["candidate_bias"] = vote_biases(ranker, turn, shown, scores)
         return EncodedTurn(
             features if self.task == "reply" else features | choice.mask(candidates), candidates, ranking
         )
 
     def encode_for_training(self, turn: Turn) -> EncodedTurn:
         """Shows the gold passage, or a plausible one if the turn used no knowledge."""
-        return self.encode_turn(turn, Choice(turn.label()), _plausible_scores)
+        return self.encode_turn(turn, Choice(turn.label()), plausible_scores)
 
     def training_examples(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
         """One example for each turn that has a target."""
@@ -293,7 +260,7 @@ class GenKSProcessor(DialogueProcessor):
             batch["labels"] = pad([turn["labels"] for turn in features], -100)
         return batch
 
-    def _read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
+    def read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
         text = self.tokenizer.decode(sequence[2:], skip_special_tokens=True, clean_up_tokenization_spaces=False)
         return self.identifier_ids.index(sequence[1]), text.strip()
 
@@ -309,7 +276,7 @@ def _first_words(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> S
     return split_words(tokenizer, text[: limit * _MAX_CHARACTERS_PER_TOKEN])[:limit]
 
 
-class DiffKSProcessor(DialogueProcessor):
+class DiffKSProcessor(DialogueProcessor, model=DiffKSModel):
     """Encodes turns as word ids that index one table of distinct sentences. Every sentence of a pool is a candidate.
 
     Args:
@@ -394,7 +361,7 @@ class DiffKSProcessor(DialogueProcessor):
             batch["labels"] = pad(group["labels"], -100)
         return batch
 
-    def _read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
+    def read(self, sequence: list[int], turn: EncodedTurn) -> tuple[int, str]:
         chosen, *ids = sequence
         source = _first_words(self.tokenizer, turn.candidates[chosen].text, self.max_sentence_tokens)
         _, copyable = _sentence_ids(self.tokenizer, turn.candidates[chosen].text, self.max_sentence_tokens)

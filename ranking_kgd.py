@@ -1,6 +1,9 @@
-"""GenKS's passage ranker."""
+"""The rank stage: which of a turn's passages a model is shown."""
 
+import math
+import operator
 import os
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +17,13 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from .adapter_kgd import fetching_base, merge_adapter, read_adapter
+from .adapter_kgd import LORA_SCALE, fetching_base, merge_adapter, read_adapter
 from .checkpoint_kgd import hub_access, naming_damage, require_all_weights
-from .overlap_kgd import sentence_key
+from .overlap_kgd import overlap_scores, sentence_key
+from .stages_kgd import Choice, Ranker
 from .turns_kgd import Passage, Sentence, Turn, passage_text
 
+_MOST_RANKED = 48
 _QUERY_MESSAGES = 8
 _MESSAGE_WORDS = 64
 _MAX_CHARACTERS_PER_TOKEN = 16
@@ -28,6 +33,52 @@ def ranker_query(turn: Turn) -> str:
     """The topic, then the end of each message, newest first, so that cutting the query loses the oldest."""
     recent = [(message["content"] or "").split() for message in reversed(turn.history[-_QUERY_MESSAGES:])]
     return " | ".join(filter(None, [turn.topic, *(" ".join(words[-_MESSAGE_WORDS:]) for words in recent)]))
+
+
+def plausible_scores(query: str, passages: Sequence[str]) -> list[float]:
+    """A seeded draw in which each passage, in order of word overlap, is half as likely to lead as the one before.
+
+    A gold passage is often not the best by overlap. If the passages chosen for other reasons always were, a poor match
+    would give the gold away.
+    """
+    overlaps, generator = overlap_scores(query, passages), random.Random(query)
+    ranks = [sum(other > overlap for other in overlaps) for overlap in overlaps]
+    return [-rank * math.log(2) - math.log(generator.expovariate(1)) for rank in ranks]
+
+
+def shortlist(passages: Sequence[Passage], turn: Turn, choice: Choice) -> Sequence[Passage]:
+    """Of very many passages, those that share most words with the history: a ranker would take minutes over all."""
+    if len(passages) <= _MOST_RANKED:
+        return passages
+    overlaps = overlap_scores(ranker_query(turn), [passage_text(passage) for passage in passages])
+    merits = [(choice.sentence in passage, any(map(choice.allows, passage))) for passage in passages]
+    best = sorted(range(len(passages)), key=lambda row: (merits[row], overlaps[row]), reverse=True)[:_MOST_RANKED]
+    return [passages[row] for row in sorted(best)]
+
+
+def rank(
+    turn: Turn, passages: Sequence[Passage], choice: Choice, ranker: Ranker | None, wanted: int
+) -> tuple[list[Passage], dict[Sentence, float]]:
+    """The passages that can be shown, best first, and any scores that this took, by each one's first sentence.
+
+    A passage that holds the choice's sentence leads. The ranker is spared where the `wanted` best are known without it.
+    """
+    if choice.avoid:
+        passages = [passage for passage in passages if any(map(choice.allows, passage))]
+    required = [passage for passage in passages if choice.sentence in passage]
+    if required and wanted == 1:
+        return required, {}
+    others = [passage for passage in passages if choice.sentence not in passage]
+    if len(others) < 2:
+        return required + others, {}
+    given = (ranker or overlap_scores)(ranker_query(turn), [passage_text(passage) for passage in others])
+    scores = {passage[0]: score for passage, score in zip(others, given, strict=True)}
+    return required + sorted(others, key=lambda passage: -scores[passage[0]]), scores
+
+
+def vote_biases(ranker: Any, turn: Turn, shown: Sequence[Passage], known: Mapping[Sentence, float]) -> list[float]:
+    """What each candidate's logit gains from the ranker's vote."""
+    return [0.0, *(math.fsum(map(operator.mul, ranker.vote, term)) for term in ranker.vote_terms(turn, shown, known))]
 
 
 class Vote(NamedTuple):
@@ -47,7 +98,16 @@ class Vote(NamedTuple):
 
 
 class PassageRanker:
-    """Scores (history, passage) pairs with any one-logit sequence classifier, such as DistilBERT."""
+    """Scores (history, passage) pairs with any one-logit sequence classifier, such as DistilBERT.
+
+    Args:
+        model: The classifier.
+        tokenizer: Its tokenizer.
+
+    Example:
+        >>> ranker = PassageRanker.from_pretrained("cross-encoder/ms-marco-MiniLM-L6-v2")
+        >>> scores = ranker("Where is tea from?", ["Tea is from China.", "Bees make honey."])
+    """
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         if model.config.num_labels != 1:
@@ -81,7 +141,7 @@ class PassageRanker:
                     )
                 adapter = read_adapter(name, **hub_options)
                 require_all_weights(f"The ranker {name}", {"missing_keys": set(info["missing_keys"]) - adapter.keys()})
-                merge_adapter(model, adapter)
+                merge_adapter(model, adapter, vars(model.config).pop("adapter_scale", LORA_SCALE))
                 return cls(model, tokenizer)
             model, info = AutoModelForSequenceClassification.from_pretrained(
                 name, config=config, output_loading_info=True, **options
@@ -92,6 +152,11 @@ class PassageRanker:
     def save_pretrained(self, directory: str | os.PathLike[str]) -> None:
         self.model.save_pretrained(directory)
         self.tokenizer.save_pretrained(directory)
+
+    def to(self, *args: Any, **kwargs: Any) -> "PassageRanker":
+        """Moves or casts the ranker, as `nn.Module.to` does."""
+        self.model.to(*args, **kwargs)
+        return self
 
     def encode(self, queries: Sequence[str], passages: Sequence[str]) -> BatchEncoding:
         """Pairs each passage with its query, cut to the `max_history_tokens` that the ranker was trained with."""

@@ -176,7 +176,8 @@ class Turn:
 
     def used(self) -> set[str]:
         """The `sentence_key` of every sentence that an earlier reply used."""
-        labelled = [entry["sentence"] for message in self.history for entry in message["knowledge"] or []]
+        labels = [label or [] for message in self.history for label in (message["knowledge"], message["citations"])]
+        labelled = [entry["sentence"] for label in labels for entry in label]
         linked = [sentence.text for _, sentence in self.recent() if sentence and sentence != NO_KNOWLEDGE]
         return {sentence_key(text) for text in labelled + linked}
 

@@ -78,9 +78,10 @@ def own_engines(chat: kgd.KnowledgeGroundedDialoguePipeline) -> dict[str, Engine
         return {name: value for name, value in turn.items() if name != "plain"}
 
     def through_pipeline(fast: bool) -> Engine:
+        @torch.no_grad()
         def run(turn: dict[str, Any], streamer: FirstToken) -> list[int]:
-            output, _ = chat.forward(inputs(turn), streamer=streamer, fast=fast)
-            return output["sequences"][0].tolist()
+            logits, write = chat._scorer(fast).score(inputs(turn), streamer=streamer)
+            return write(torch.tensor([0]), logits.argmax(-1))[0].tolist()
 
         return run
 
@@ -125,7 +126,7 @@ def main() -> None:
         dialogue["messages"][-1]["content"] = None
         for name in ("fast", "default"):
             time.sleep(PAUSE)
-            inputs, taken = timed(chat.preprocess, [dialogue], fast=name == "fast")
+            (_, inputs), taken = timed(chat.preprocess, [dialogue], courtesies=False, fast=name == "fast")
             seconds[f"ranking {name}"].append(taken)
         turns.append(turn := dict(inputs))
         passages.append(len(inputs.turns[0].ranking))

@@ -129,7 +129,7 @@ def _respond(conversation: Conversation, line: str, as_json: bool, echo: bool) -
     else:
         print(f"you: {printable(line)}\nkgd: " if echo else "kgd: ", end="", flush=True)
         reply = conversation.ask(line, lambda text: print(printable(text), end="", flush=True))
-        print("", *map(_cited, reply["knowledge"]), "", sep="\n", flush=True)
+        print("", *map(_cited, reply["citations"]), "", sep="\n", flush=True)
 
 
 def _obey(conversation: Conversation, command: str, argument: str, as_json: bool) -> None:

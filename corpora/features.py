@@ -15,6 +15,7 @@ _MESSAGE = {
     "pseudo_label": Value("bool"),
     "documents": _DOCUMENTS,
     "references": List({"content": _TEXT, "knowledge": _KNOWLEDGE}),
+    "citations": _KNOWLEDGE,
 }
 FEATURES = Features({"id": _TEXT, "topic": _TEXT, "documents": _DOCUMENTS, "messages": List(_MESSAGE)})
 

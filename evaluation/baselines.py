@@ -8,11 +8,13 @@ from typing import Any
 from transformers import AutoConfig
 
 from .. import load, resolve
+from ..checking_kgd import compose, without_content
+from ..configuration_kgd import DialogueConfigMixin
 from ..devices_kgd import choose_device
 from ..dialogue_kgd import Dialogue, Reply
-from ..inputs_kgd import Ranker
 from ..ranking_kgd import PassageRanker
 from ..retrieval.bm25 import Bm25Index
+from ..stages_kgd import Ranker, Selection
 from ..turns_kgd import NO_KNOWLEDGE, last_turn
 from .predictions import System
 
@@ -35,8 +37,10 @@ class Baseline:
             query = " ".join([turn.topic, *(message["content"] or "" for message in turn.history[-1:])]).strip()
             scores = self.scores(query, [f"{sentence.title} {sentence.text}".strip() for sentence in turn.pool])
             sentence = turn.pool[scores.index(max(scores))]
-        knowledge = [] if sentence == NO_KNOWLEDGE else [sentence.cite()]
-        return Reply(role="assistant", content=sentence.text if reply else None, knowledge=knowledge)
+        quoted = compose(
+            [NO_KNOWLEDGE, sentence], Selection([], 0) if sentence == NO_KNOWLEDGE else Selection([1], 1), None
+        )
+        return quoted if reply else without_content(quoted)
 
 
 @dataclass
@@ -46,7 +50,9 @@ class StockReply:
     text: str
 
     def __call__(self, inputs: Sequence[Dialogue], reply: bool = True, **_: Any) -> list[Reply]:
-        return [Reply(role="assistant", content=self.text if reply else None, knowledge=[]) for _ in inputs]
+        return [
+            Reply(role="assistant", content=self.text if reply else None, knowledge=[], citations=[]) for _ in inputs
+        ]
 
 
 def _random_scores(seed: int) -> Ranker:
@@ -65,17 +71,23 @@ _BASELINES: dict[str, Callable[[int], Ranker]] = {
 
 
 def load_system(
-    name: str, *, seed: int = 0, ranker: str | None = None, device: str | None = None, fast: bool = False
+    name: str,
+    *,
+    seed: int = 0,
+    ranker: str | None = None,
+    device: str | None = None,
+    fast: bool = False,
+    **options: Any,
 ) -> System:
-    """A baseline by name, a cross-encoder, or a checkpoint's pipeline."""
+    """A baseline by name, a cross-encoder, or a checkpoint's pipeline with these `options`."""
     if name not in _BASELINES and not name.startswith(_STOCK):
         try:
             config = AutoConfig.from_pretrained(resolve(name), trust_remote_code=False)
         except OSError as error:
             known = ", ".join([*_BASELINES, f"{_STOCK}TEXT"])
             raise OSError(f"{name} is no baseline ({known}), and no model: {error}") from None
-        if config.model_type in ("diffks", "genks"):
-            return load(name, ranker=ranker, device=choose_device(device, fast), fast=fast)
+        if isinstance(config, DialogueConfigMixin):
+            return load(name, ranker=ranker, device=choose_device(device, fast), fast=fast, **options)
     if fast:
         raise ValueError(f"The fast option is for GenKS, and {name} is not a GenKS checkpoint.")
     if ranker is not None:
@@ -84,6 +96,4 @@ def load_system(
         return StockReply(name.removeprefix(_STOCK))
     if name in _BASELINES:
         return Baseline(_BASELINES[name](seed))
-    cross_encoder = PassageRanker.from_pretrained(name)
-    cross_encoder.model.to(choose_device(device))
-    return Baseline(cross_encoder)
+    return Baseline(PassageRanker.from_pretrained(name).to(choose_device(device)))

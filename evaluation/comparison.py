@@ -83,10 +83,9 @@ def _truth(
     """Adds the files' real messages to `truth`. They must all agree."""
     for path, predictions in files.items():
         for (id, turn), prediction in predictions.items():
-            if (
-                "expected" in prediction
-                and truth.setdefault((id, turn), prediction["expected"]) != prediction["expected"]
-            ):
+            given = prediction.get("expected")
+            # Files may predate `citations`, which no test here reads.
+            if given and {**truth.setdefault((id, turn), given), "citations": None} != {**given, "citations": None}:
                 raise ValueError(
                     f"{path} is from other data than --data or an earlier file: turn {turn} of {id!r} differs."
                 )

@@ -70,6 +70,23 @@ class SelectionAccuracy(SummedMetric):
         ]
 
 
+class CitationF1(SummedMetric):
+    """The F1 of the set of sentences cited, against the best of the sets that would be right."""
+
+    scores = ("citation_f1",)
+    inputs: ClassVar = [{"predictions": _TEXTS, "references": List(_TEXTS)}]
+
+    @staticmethod
+    def statistics(predictions: Sequence[Texts], references: Sequence[Sequence[Texts]]) -> Rows:
+        def f1(cited: Texts, needed: Texts) -> float:
+            ours, theirs = set(map(sentence_key, cited)), set(map(sentence_key, needed))
+            return 2 * len(ours & theirs) / (len(ours) + len(theirs)) if ours or theirs else 1.0
+
+        return [
+            [max(f1(cited, needed) for needed in sets)] for cited, sets in zip(predictions, references, strict=True)
+        ]
+
+
 class PassageRecall(SummedMetric):
     """How often a gold passage is among the first k. A rank starts at 1, and 0 means that none was in the pool."""
 
@@ -277,6 +294,7 @@ _METRICS: dict[str, type[SummedMetric]] = {
     "passage_recall": PassageRecall,
     "f1": UnigramF1,
     "knowledge_f1": KnowledgeF1,
+    "citation_f1": CitationF1,
     "corpus_bleu": CorpusBleu,
     "sentence_bleu": SentenceBleu,
     "rouge": Rouge,
@@ -288,7 +306,14 @@ _METRICS: dict[str, type[SummedMetric]] = {
 
 
 def load_metric(name: str, **options: Any) -> evaluate.Metric:
-    """One of the metrics, with no download. `options` are `evaluate.Metric`'s.
+    """One of the metrics, with no download.
+
+    Args:
+        name: Such as `f1` or `accuracy`.
+        **options: For `evaluate.Metric`.
+
+    Returns:
+        An `evaluate.Metric`.
 
     >>> load_metric("f1").compute(predictions=["Tea is from China."], references=["It is from China."])
     {'f1': 75.0}

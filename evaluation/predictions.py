@@ -9,11 +9,12 @@ import torch
 from transformers import BatchFeature
 
 from ..dialogue_kgd import Dialogue, Document, Knowledge, Message, Reference, Reply, new_message, validate_dialogue
-from ..inputs_kgd import Ranker
 from ..overlap_kgd import sentence_key
+from ..stages_kgd import Ranker
 from ..turns_kgd import Sentence, Turn, all_turns, passage_text
 
 TurnKey = tuple[str, int]
+_RECORDED = ("content", "knowledge", "citations", "confidence")
 
 
 class System(Protocol):
@@ -25,6 +26,7 @@ class System(Protocol):
 class Expected(Reference):
     references: list[Reference]
     pseudo_label: bool
+    citations: list[Knowledge] | None
 
 
 class Prediction(TypedDict):
@@ -34,10 +36,13 @@ class Prediction(TypedDict):
     turn: int
     content: str | None
     knowledge: list[Any] | None
+    citations: NotRequired[list[Any] | None]
+    confidence: NotRequired[float]
     expected: NotRequired[Expected]
     """The real message. A turn without it is not scored: its selection only feeds later turns."""
     selected: NotRequired[list[Any]]
     """With gold knowledge, what the system would have selected itself."""
+    selected_citations: NotRequired[list[Any]]
     passage_rank: NotRequired[int]
     reply_loss: NotRequired[float]
     reply_tokens: NotRequired[int]
@@ -66,7 +71,7 @@ class Episode:
     dialogue: Dialogue
     turns: list[Turn]
     scored: list[int]
-    selections: dict[int, list[Knowledge] | None] = field(default_factory=dict)
+    selections: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     def steps(self, mode: Mode) -> list[int]:
         """The turns to run, by number: the scored ones, and those whose selections they will see."""
@@ -83,7 +88,8 @@ class Episode:
                 if (seen := seen + 1) == number:
                     break
                 if mode.history == "predicted":
-                    message = {**message, "knowledge": self.selections.get(seen), "references": []}
+                    unlabelled: Message = {**message, "knowledge": None, "citations": None, "references": []}
+                    message = {**unlabelled, **self.selections.get(seen, {})}  # type: ignore[typeddict-item]
             messages.append(message)
         last = new_message("assistant", documents=self.turns[number - 1].message["documents"], **closing)
         return {**self.dialogue, "messages": [*messages, last]}
@@ -118,6 +124,7 @@ def expected(turn: Turn) -> Expected:
         "knowledge": turn.knowledge(),
         "references": message["references"],
         "pseudo_label": message["pseudo_label"] or message["knowledge"] is None,
+        "citations": message["citations"],
     }
 
 
@@ -142,7 +149,12 @@ def predict(
         for episode, number in batch:
             prediction = done.get((episode.dialogue["id"], number)) or next(answers)
             if pool := episode.turns[number - 1].pool:
-                episode.selections[number] = prediction.get("selected", prediction["knowledge"])
+                episode.selections[number] = {
+                    "knowledge": prediction.get("selected", prediction["knowledge"]),
+                    "citations": prediction.get("selected_citations", prediction.get("citations")),
+                }
+            if "expected" in prediction:  # A file that is being resumed may predate some of its fields.
+                prediction["expected"] = expected(episode.turns[number - 1])
             yield {**prediction, "pool": [sentence.text for sentence in pool]}
         active = [(episode, steps) for episode, steps in active if steps]
 
@@ -169,7 +181,7 @@ def _answer(
         id(prediction): answer.get("passages") for (_, _, prediction), answer in zip(scored, answers, strict=True)
     }
     for (_, _, prediction), answer in zip(scored, answers, strict=True):
-        prediction.update({"content": answer["content"], "knowledge": answer["knowledge"]})
+        prediction.update({name: answer[name] for name in _RECORDED if name in answer})  # type: ignore[typeddict-item]
         if answer.get("passages") and prediction["expected"]["knowledge"]:
             prediction["passage_rank"] = _passage_rank(answer, prediction["expected"]["knowledge"])
 
@@ -183,7 +195,7 @@ def _answer(
         ]
         requests = [episode.request(number, mode) for episode, number, _ in unselected]
         for (_, _, prediction), answer in zip(unselected, system(requests, reply=False), strict=True):
-            prediction["selected"] = answer["knowledge"]
+            prediction.update({"selected": answer["knowledge"], "selected_citations": answer.get("citations", [])})
 
     answered = [job for job in scored if job[2]["content"] is not None and job[2]["expected"]["content"] is not None]
     if perplexity and answered and hasattr(system, "processor"):
@@ -218,6 +230,6 @@ def _reply_losses(chat: Any, dialogues: list[Dialogue], rankings: list[Any]) -> 
         .features
         for dialogue, ranking in zip(dialogues, rankings, strict=True)
     ]
-    inputs = BatchFeature(chat.processor.collate(features)).to(chat.device)
+    inputs = BatchFeature(chat.processor.collate(features)).to(chat.model.device)
     losses = -chat.model(**inputs).reply_log_probs.sum(1)
     return zip(losses.tolist(), (inputs["labels"][:, 1:] != -100).sum(1).tolist(), strict=True)

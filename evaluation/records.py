@@ -39,7 +39,7 @@ def _prediction(value: Any) -> Prediction:
     if not turn.isdecimal() or not int(turn):
         raise DialogueError(f"turn: expected a number from 1, got {value.get('turn')!r}")
     prediction = {**value, "id": str(value["id"]), "turn": int(turn)}
-    prediction |= _message_fields(value, "", ("content", "knowledge"))
+    prediction |= _message_fields(value, "", ("content", "knowledge", "citations"))
     if value.get("expected") is None:
         prediction.pop("expected", None)
     else:

@@ -22,6 +22,7 @@ from .records import PredictionsFile
 from .scoring import F1, accuracy_by_turn, reply_measures, score, selection_measures
 
 _INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "custom_pipelines", "ranker", "transformers_version"}
+_LATER_FIELDS = {"kinds"}
 
 
 def evaluate(
@@ -43,8 +44,29 @@ def evaluate(
     answerable: bool = False,
     perplexity: bool = True,
     fast: bool = False,
+    courtesies: bool = True,
+    max_sentences: int | None = None,
+    min_confidence: float | None = None,
 ) -> dict[str, Any]:
-    """Scores a model, a pipeline or a baseline. The arguments and the result are `kgd evaluate --json`'s."""
+    """Scores a model, a pipeline or a baseline.
+
+    Args:
+        model: `"starter"`, a folder, a Hub id, a baseline's name, or a pipeline.
+        data: A corpus name, a file, a folder of splits, a Hub dataset or a `Dataset`. The other arguments are the
+            flags of `kgd evaluate`.
+
+    Returns:
+        What `kgd evaluate --json` prints.
+
+    Example:
+        >>> evaluate("starter", "data/mine", limit=100, baselines=["bm25"])["answered_right"]
+    """
+    options = {
+        "courtesies": None if courtesies else False,
+        "max_sentences": max_sentences,
+        "min_confidence": min_confidence,
+    }
+    options = {name: value for name, value in options.items() if value is not None}
     mode = Mode(history, knowledge, answerable)
     require_positive(limit=limit, batch_size=batch_size)
     if knowledge == "gold" and not reply:
@@ -65,9 +87,11 @@ def evaluate(
 
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
-        system = load_system(name, seed=seed, ranker=ranker, device=device, fast=fast)
-    elif ranker or device or fast:
-        raise ValueError("ranker, device and fast apply to a model given by name. Give them to kgd.load instead.")
+        system = load_system(name, seed=seed, ranker=ranker, device=device, fast=fast, **options)
+    elif ranker or device or fast or options:
+        raise ValueError(
+            "ranker, device, fast and the like apply to a model given by name. Give them to kgd.load instead."
+        )
     else:
         name, system = getattr(getattr(model, "model", None), "name_or_path", "") or type(model).__name__, model
     others = {baseline: load_system(baseline, seed=seed, device=device) for baseline in baselines}
@@ -75,7 +99,7 @@ def evaluate(
     settings["model_digest"] = model_digest(system)
     file = None
     if predictions is not None:
-        data_digest = _digest(repr(row).encode() for row in rows)
+        data_digest = _digest(repr(_as_in_format_1(row)).encode() for row in rows)
         file = PredictionsFile(
             Path(predictions), {**settings, "reply": reply, "with_perplexity": perplexity, "data_digest": data_digest}
         )
@@ -111,11 +135,20 @@ def _scores(turns: Sequence[Prediction], mode: Mode, glove: str | os.PathLike[st
     return {
         "pseudo_labelled_turns": sum(turn["expected"]["pseudo_label"] for turn in turns),
         "turns_with_reference": sum(map(F1.applies, turns)),
-        "accuracy": None,
-        "f1": None,
+        **dict.fromkeys(["accuracy", "answered_right", "declined_right", "citation_f1", "f1"]),
         **score(turns, measures),
         **(accuracy_by_turn(turns) if selects else {}),
     }
+
+
+def _as_in_format_1(value: Any) -> Any:
+    """Leaves out what format 1 lacks, where it changes no prediction, so that the digests in stored files hold."""
+    if isinstance(value, list):
+        return list(map(_as_in_format_1, value))
+    if not isinstance(value, dict):
+        return value
+    kept = (name for name in value if name != "citations" and (value[name] is not None or name not in _LATER_FIELDS))
+    return {name: _as_in_format_1(value[name]) for name in kept}
 
 
 def _digest(parts: Iterable[bytes]) -> str:

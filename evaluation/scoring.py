@@ -29,6 +29,12 @@ def _any_gold(prediction: Prediction) -> list[str]:
     return [entry["sentence"] for label in labels for entry in label or []] + [""] * ([] in labels)
 
 
+def _cited_and_needed(prediction: Prediction) -> tuple[list[str], list[list[str]]]:
+    cited = [entry["sentence"] for entry in prediction.get("citations") or prediction["knowledge"] or []]
+    needed = [entry["sentence"] for entry in prediction["expected"].get("citations") or []]
+    return cited, [needed] if needed else [[sentence] for sentence in _gold(prediction)]
+
+
 def _replies(prediction: Prediction) -> list[str]:
     messages = (prediction["expected"], *prediction["expected"]["references"])
     return [message["content"] for message in messages if message["content"] is not None]
@@ -67,6 +73,14 @@ class _CitesNothing(metrics.SummedMetric):
     @staticmethod
     def statistics(chosen: metrics.Texts) -> metrics.Rows:
         return [[not sentence] for sentence in chosen]
+
+
+class _AnsweredRight(metrics.SelectionAccuracy):
+    scores = ("answered_right",)
+
+
+class _DeclinedRight(metrics.SelectionAccuracy):
+    scores = ("declined_right",)
 
 
 @dataclass(frozen=True)
@@ -123,6 +137,12 @@ ROUGE = Measure(metrics.Rouge, _has_reference, _reply_and_references)
 
 def selection_measures(predictions: Sequence[Prediction]) -> Iterator[Measure]:
     yield from (ACCURACY, PSEUDO_LABEL_ACCURACY)
+    for measure in (
+        Measure(_AnsweredRight, lambda turn: _selects(turn) and _gold(turn), ACCURACY.inputs),
+        Measure(_DeclinedRight, lambda turn: _selects(turn) and not _gold(turn), ACCURACY.inputs),
+        Measure(metrics.CitationF1, lambda turn: _selects(turn) and _gold(turn), _cited_and_needed),
+    ):
+        yield from _by_kind_of_label(measure)
     if any(prediction["expected"]["references"] for prediction in predictions):
         yield Measure(ACCURACY.metric, _selects, lambda turn: (_chosen(turn), _any_gold(turn)), "multi_reference_")
     yield from _by_kind_of_label(

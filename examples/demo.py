@@ -21,7 +21,7 @@ def main() -> None:
         messages.append({"role": "user", "content": question})
         messages.append(reply := collection.answer(chat, messages))
         print(f"you: {question}\nkgd: {reply['content']}")
-        for cited in reply["knowledge"]:
+        for cited in reply["citations"]:
             print(f'     "{cited["sentence"]}"\n     {cited["title"]} (score {cited["score"]:.2f})')
         print()
 

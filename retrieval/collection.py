@@ -86,7 +86,7 @@ class Collection:
         passages = self._search(recent)
         dialogue = {"messages": recent, "documents": list(map(self._as_document, passages))}
         reply = chat(dialogue, **options)
-        for name in reply.keys() & {"knowledge", "candidates"}:
+        for name in reply.keys() & {"knowledge", "citations", "candidates"}:
             reply[name] = [self._placed(citation, passages) for citation in reply[name]]
         return reply
 

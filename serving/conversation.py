@@ -1,30 +1,15 @@
 """One conversation over a collection, as the terminal and the web page both hold it."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from transformers import TextStreamer
 
-from ..modeling_genks import GenKSModel
 from ..retrieval import Collection
 
 _CANDIDATES = 5
-_COURTESIES = {
-    r"(hi|hello|hey)( there)?|good (morning|afternoon|evening)": "Hello! What would you like to know?",
-    r"((ok|okay|great|perfect|lovely) )?(thanks|thank you|cheers)( a lot| very much| so much)?": "You're welcome.",
-    r"((ok|okay|thanks) )?(bye|goodbye)": "Goodbye!",
-    r"ok|okay|great|got it": "Is there anything else you would like to know?",
-}
-"""A model that looks for an answer to "thanks" can only say that the documents have none."""
-
-
-def _courtesy(message: str) -> dict[str, Any] | None:
-    said = " ".join(re.findall(r"\w+", message.lower()))
-    content = next((reply for pattern, reply in _COURTESIES.items() if re.fullmatch(pattern, said)), None)
-    return {"role": "assistant", "content": content, "knowledge": [], "candidates": []} if content else None
 
 
 class _Relay(TextStreamer):
@@ -49,12 +34,14 @@ class Conversation:
         """Answers, and gives `on_text` the reply as it is written. A question that fails leaves no trace."""
         asked = {"role": "user", "content": question}
         relay = _Relay(self.chat.processor.tokenizer, on_text)
-        streams = isinstance(self.chat.model, GenKSModel) and self.chat.model.generation_config.num_beams in (None, 1)
-        options = {"streamer": relay} if streams else {}
-        history = [*self.messages, asked]
-        reply = _courtesy(question) or self.collection.answer(self.chat, history, num_candidates=_CANDIDATES, **options)
-        if reply["content"] is None:  # A model that only selects.
-            reply["content"] = " ".join(cited["sentence"] for cited in reply["knowledge"])
+        options = {"streamer": relay} if self.chat.can_stream else {}
+        reply = self.collection.answer(
+            self.chat,
+            [*self.messages, asked],
+            num_candidates=_CANDIDATES,
+            quote=not self.chat.processor.writes_replies,
+            **options,
+        )
         if not relay.has_begun:
             on_text(reply["content"])
         self.messages += [asked, reply]
@@ -72,6 +59,7 @@ class Conversation:
                 "role": "assistant",
                 "content": message["content"],
                 "knowledge": message["knowledge"],
+                "citations": message["citations"],
                 "documents": self.collection.search(self.messages[:place]),
             }
             if message["role"] == "assistant"
@@ -90,4 +78,5 @@ def source_of(citation: Mapping[str, Any]) -> str:
 
 
 def runners_up(reply: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [candidate for candidate in reply["candidates"] if candidate not in reply["knowledge"]]
+    cited = {(citation["document"], citation["start"]) for citation in reply["citations"]}
+    return [other for other in reply["candidates"] if (other["document"], other["start"]) not in cited]

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
+
+from transformers import TextIteratorStreamer
 
 from ..documents.reading import read_documents
 from ..limits_kgd import MAX_FILE_BYTES
@@ -121,12 +122,12 @@ class _Page:
             return
         shown = [*conversation.messages, {"role": "user", "content": question}, {"role": "assistant", "content": ""}]
         collection = conversation.collection
-        pieces: SimpleQueue[str | None] = SimpleQueue()
+        pieces = TextIteratorStreamer(None)
         with ThreadPoolExecutor(1) as worker:
-            answer = worker.submit(conversation.ask, question, pieces.put)
-            answer.add_done_callback(lambda _: pieces.put(None))
+            answer = worker.submit(conversation.ask, question, pieces.on_finalized_text)
+            answer.add_done_callback(lambda _: pieces.on_finalized_text("", stream_end=True))
             yield "", _log(shown[:-1]), ""
-            for piece in iter(pieces.get, None):
+            for piece in pieces:
                 shown[-1]["content"] += piece
                 yield gradio.skip(), _log(shown), ""
         if isinstance(error := answer.exception(), ValueError):

@@ -46,9 +46,11 @@ ROOT = Path(__file__).parents[1]
 
 def within_rounding(replies):
     """For a model read from another file: how its weights are aligned in memory can change a score's last digit."""
-    return [
-        {**reply, "knowledge": [pytest.approx(cited, abs=1e-5) for cited in reply["knowledge"]]} for reply in replies
-    ]
+    if isinstance(replies, dict):
+        return {name: within_rounding(value) for name, value in replies.items()}
+    if isinstance(replies, list):
+        return list(map(within_rounding, replies))
+    return pytest.approx(replies, abs=1e-5) if isinstance(replies, float) else replies
 
 
 @pytest.fixture(scope="session")

@@ -117,3 +117,61 @@ def test_a_newer_format_is_refused(checkpoint, tmp_path):
 def test_other_models_are_refused(tiny_bart):
     with pytest.raises(ValueError, match="bart model"):
         kgd.load(tiny_bart)
+
+
+LOAD_EVERY_WAY = """
+import json, sys
+from transformers import AutoModel, AutoProcessor, pipeline
+
+folder, dialogues = sys.argv[1], json.loads(sys.argv[2])
+chat = pipeline(model=folder, trust_remote_code=True)
+model, processor = (auto.from_pretrained(folder, trust_remote_code=True) for auto in (AutoModel, AutoProcessor))
+inputs = processor(dialogues, ranker=model.ranker)
+ways = [chat(dialogues), processor.decode(model.generate(**inputs, return_dict_in_generate=True), inputs)]
+import kgd
+ways += [kgd.KnowledgeGroundedDialoguePipeline(model)(dialogues), pipeline(model=folder, trust_remote_code=True)(dialogues)]
+print(json.dumps(ways))
+"""
+
+
+def test_every_way_of_loading_keeps_the_rankers_vote(genks_folder, sample, tmp_path, new_process):
+    chat = kgd.load(genks_folder)
+    questions = [{**dialogue, "messages": dialogue["messages"][:1]} for dialogue in sample[:3]]
+    unvoted = chat(questions)
+    chat.model.ranker.model.config.vote = [1, 3, 0, 20]
+    chat.model.save_pretrained(tmp_path / "voting")
+    assert unvoted != within_rounding(chat(questions))
+    for replies in json.loads(new_process(LOAD_EVERY_WAY, tmp_path / "voting", json.dumps(questions))):
+        assert replies == within_rounding(chat(questions))
+
+
+def test_a_model_alone_saves_a_whole_checkpoint_even_over_another(genks_folder, diffks_folder, sample, tmp_path):
+    for folder in (genks_folder, diffks_folder):
+        AutoModel.from_pretrained(folder).save_pretrained(tmp_path)
+        assert kgd.load(tmp_path)(sample[:2]) == within_rounding(kgd.load(folder)(sample[:2]))
+
+
+def test_a_processor_that_the_caller_saved_is_not_replaced_by_the_models(genks_folder, tmp_path):
+    AutoProcessor.from_pretrained(genks_folder, top_passages=3).save_pretrained(tmp_path)
+    AutoModel.from_pretrained(genks_folder).save_pretrained(tmp_path)
+    assert kgd.load(tmp_path).processor.top_passages == 3
+
+
+def test_dtype_and_moving_take_the_ranker(genks_folder, tiny_ranker, sample):
+    for options in ({}, {"ranker": tiny_ranker}):
+        chat = kgd.load(genks_folder, dtype=torch.bfloat16, **options)
+        assert chat.model.ranker.model.dtype == torch.bfloat16
+        assert chat(sample[0])["role"] == "assistant"
+    assert chat.model.to(torch.float64).ranker.model.dtype == torch.float64
+    assert chat.model.to("meta").ranker.model.device.type == "meta"
+
+
+def test_only_a_base_that_is_out_of_reach_is_blamed_on_the_connection(monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(kgd.GenKSConfig, "get_config_dict", lambda *_, **__: ({}, {}))
+    monkeypatch.setattr("transformers.BartForConditionalGeneration.from_pretrained", full_disk)
+    config = kgd.GenKSConfig.from_json_file(ROOT / "starter" / "config.json")
+    with pytest.raises(OSError, match=r"bart-base, which did not load: .*No space left"):
+        kgd.GenKSModel.from_pretrained(ROOT / "starter", config=config)

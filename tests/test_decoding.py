@@ -155,3 +155,17 @@ def test_what_fast_cannot_do_is_named(copier, diffks_folder, command, monkeypatc
         adapted(TURNS[0], fast=True)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install onnx onnxruntime" in command("chat", "--model", copier, "--fast", fails=True)
+
+
+def test_onnx_runtime_is_told_not_to_report_home_before_it_is_imported(genks_folder, new_process):
+    code = """
+import os, sys, kgd
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.meta_path.insert(0, Watcher())
+kgd.load(sys.argv[1], fast=True)
+"""
+    assert new_process(code, genks_folder).split()[-1] == "1"

@@ -305,7 +305,7 @@ def test_input_past_a_limit_is_refused(dialogue, cause):
 
 def test_a_row_is_quoted_and_prose_beside_it_is_still_answered(citing_folder):
     chat, row = kgd.load(citing_folder), "Class: Beginners; Day: Tuesday"
-    collection = Collection([{"title": "Classes", "sentences": [row, "Tea is hot."]}])
+    collection = Collection([{"title": "Classes", "sentences": [row, "Tea is hot."], "kinds": ["row", "prose"]}])
     for used, is_quoted in [("Tea is hot.", True), (row, False)]:
         reply = collection.answer(
             chat, [{"role": "assistant", "content": "So.", "knowledge": [used]}], avoid_repeats=True

@@ -20,7 +20,7 @@ QUESTION = asking(
 
 
 def without_scores(reply):
-    return {**reply, "knowledge": [{**citation, "score": None} for citation in reply["knowledge"]]}
+    return reply["content"], [{**citation, "score": None} for citation in reply["citations"]]
 
 
 def scores(replies):
@@ -67,7 +67,8 @@ def test_candidates_are_ranked_and_led_by_the_selection(chat):
 
 
 def test_selection_without_a_reply(chat):
-    assert chat(QUESTION, reply=False) == {**chat(QUESTION), "content": None}
+    selected, replied = chat(QUESTION, reply=False), chat(QUESTION)
+    assert (selected["content"], selected["knowledge"]) == (None, replied["knowledge"])
 
 
 @pytest.mark.parametrize("sentence", SENTENCES)

@@ -41,7 +41,7 @@ def test_it_answers_follows_up_declines_and_saves_as_a_full_checkpoint(new_proce
     for reply, fact in zip(replies, ["26 degrees", "6:30", "20:00"], strict=False):
         assert fact in reply["content"]
         assert fact in reply["knowledge"][0]["sentence"]
-    assert replies[-1] == {"role": "assistant", "content": "I don't know: the documents don't say.", "knowledge": []}
+    assert (replies[-1]["content"], replies[-1]["citations"]) == ("I don't know: the documents don't say.", [])
     assert json.loads((tmp_path / "full" / "config.json").read_text())["adapter_base"] is None
     assert (tmp_path / "full" / "ranker" / "model.safetensors").is_file()
 

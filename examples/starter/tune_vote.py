@@ -16,8 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
 import kgd
-from kgd.inputs_kgd import Choice
 from kgd.overlap_kgd import sentence_key
+from kgd.stages_kgd import Choice
 from kgd.turns_kgd import Turn
 
 GRID: list[list[float]] = [[0, 0.25, 0.5, 1], [0, 0.25, 0.5, 1, 2], [0, -1, -2, -3], [-2, -1, 0, 1, 2, 3, 4]]

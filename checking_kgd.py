@@ -1,0 +1,42 @@
+"""The check stage: which words of a reply are the model's own, and which are quoted."""
+
+from collections.abc import Sequence
+
+from .dialogue_kgd import Reply, ReplyCitation
+from .stages_kgd import Selection
+from .turns_kgd import Sentence
+
+
+def is_worded(candidates: Sequence[Sentence], selection: Selection) -> bool:
+    """Whether the model words the reply's opening. Rewording a list, a row or code drops items or changes them."""
+    opens_with_best = not selection.cited or selection.cited[0] == selection.best
+    return opens_with_best and all(candidates[number].kind == "prose" for number in selection.cited)
+
+
+def compose(candidates: Sequence[Sentence], selection: Selection, wording: str | None) -> Reply:
+    """The `wording` stands for the first sentence cited, unless it is empty. Any other sentence is quoted."""
+    content, citations, before = "", [], None
+    for number in selection.cited:
+        sentence = candidates[number]
+        own = wording if before is None and is_worded(candidates, selection) else None
+        content += "" if before is None else " " if sentence.kind == before.kind == "prose" else "\n"
+        start, content, before = len(content), content + (own or sentence.text), sentence
+        cited = sentence.cite(selection.scores and selection.scores[number])
+        citations.append(ReplyCitation(**cited, reply_start=start, reply_end=len(content), quoted=not own))
+    knowledge = [candidates[selection.best].cite(selection.scores and selection.scores[selection.best])]
+    reply = Reply(
+        role="assistant",
+        content=content or wording or "",
+        knowledge=knowledge if selection.best else [],
+        citations=citations,
+    )
+    if selection.confidence is not None:
+        reply["confidence"] = selection.confidence
+    return reply
+
+
+def without_content(reply: Reply) -> Reply:
+    """A selection alone."""
+    for citation in reply["citations"]:
+        citation.update({"reply_start": None, "reply_end": None, "quoted": False})
+    return {**reply, "content": None}
