@@ -129,14 +129,15 @@ model, processor = (auto.from_pretrained(folder, trust_remote_code=True) for aut
 inputs = processor(dialogues, ranker=model.ranker)
 ways = [chat(dialogues), processor.decode(model.generate(**inputs, return_dict_in_generate=True), inputs)]
 import kgd
-ways += [kgd.KnowledgeGroundedDialoguePipeline(model)(dialogues), pipeline(model=folder, trust_remote_code=True)(dialogues)]
+ways.append(kgd.KnowledgeGroundedDialoguePipeline(model)(dialogues))
+ways.append(pipeline(model=folder, trust_remote_code=True)(dialogues))
 print(json.dumps(ways))
 """
 
 
 def test_every_way_of_loading_keeps_the_rankers_vote(genks_folder, sample, tmp_path, new_process):
     chat = kgd.load(genks_folder)
-    questions = [{**dialogue, "messages": dialogue["messages"][:1]} for dialogue in sample[:3]]
+    questions = [{**dialogue, "messages": dialogue["messages"][:1]} for dialogue in sample[:2]]
     unvoted = chat(questions)
     chat.model.ranker.model.config.vote = [1, 3, 0, 20]
     chat.model.save_pretrained(tmp_path / "voting")

@@ -50,7 +50,7 @@ def scores(replies):
 @pytest.mark.parametrize("seed", range(8))
 def test_any_batch_gets_the_replies_of_plain_generate(copier, genks_folder, seed):
     generator = random.Random(seed)
-    chat = kgd.load(copier if seed % 4 else genks_folder)
+    chat = kgd.load(copier if seed % 4 else genks_folder, courtesies=False)
     chat.model.config.focus = seed % 3 > 0
     if seed % 2:
         chat.model.config.declining_token_ids = generator.sample(range(chat.model.config.vocab_size), 600)
