@@ -15,6 +15,7 @@ from huggingface_hub.utils import validate_repo_id
 from transformers import AutoConfig, PreTrainedConfig
 
 from .. import load, resolve
+from ..configuration_kgd import DialogueConfigMixin
 from ..evaluation.report import model_digest
 from ..files.records import read_json_values
 from ..files.text import read_text
@@ -110,7 +111,7 @@ def _read_card(path: Path) -> str:
 
 def _save_afresh(checkpoint: Any, folder: Path) -> tuple[PreTrainedConfig, PreTrainedConfig | None, str | None]:
     """The model's config, its ranker's, and the digest that its results must carry."""
-    if AutoConfig.from_pretrained(resolve(checkpoint), trust_remote_code=False).model_type not in ("diffks", "genks"):
+    if not isinstance(AutoConfig.from_pretrained(resolve(checkpoint), trust_remote_code=False), DialogueConfigMixin):
         ranker = PassageRanker.from_pretrained(checkpoint)
         ranker.save_pretrained(folder)
         described: tuple[Any, Any, str | None] = ranker.model.config, None, None

@@ -137,8 +137,8 @@ def test_prepared_splits_load_with_plain_datasets(command, write_jsonl, tmp_path
     plain = datasets.load_dataset(str(tmp_path / "out"))
     assert {split: len(rows) for split, rows in plain.items()} == {"train": 1, "validation": 2}
     assert plain["validation"][0]["documents"] == [
-        {"title": "1984-01-02", "sentences": ["Café “tea” costs €3.", "It is hot."]},
-        {"title": "", "sentences": ["1984"]},
+        {"title": "1984-01-02", "sentences": ["Café “tea” costs €3.", "It is hot."], "kinds": None},
+        {"title": "", "sentences": ["1984"], "kinds": None},
     ]
     assert load_dialogues(plain)["validation"].to_list() == read(tmp_path, LINES.encode())
 
