@@ -49,6 +49,11 @@ def _pack(indices: Tensor, padding: int) -> PackedSequence:
     return pack_padded_sequence(indices, (indices != padding).sum(1).cpu(), batch_first=True, enforce_sorted=False)
 
 
+def _full_precision() -> torch.autocast:
+    """For cuDNN's GRUs, which autocast runs in fp16 even when asked for bf16, and so with no gradient scaling."""
+    return torch.autocast("cuda", enabled=False)
+
+
 class BiGRU(nn.GRU):
     """Equations 1-3. The summary joins the forward direction's last state and the backward direction's first.
 
@@ -66,7 +71,8 @@ class BiGRU(nn.GRU):
         if table.is_cuda or dropout or torch.is_grad_enabled():
             inputs = functional.dropout(functional.embedding(rows.data, table), dropout)
             if table.is_cuda:
-                packed, last = super().forward(rows._replace(data=inputs))
+                with _full_precision():
+                    packed, last = super().forward(rows._replace(data=inputs))
                 return Encoding(
                     [half.split(sizes) for half in packed.data.chunk(2, dim=-1)], order, torch.cat(tuple(last), dim=-1)
                 )
@@ -194,7 +200,8 @@ class CopyDecoder(nn.Module):
     def forward(self, embedded: Tensor, state: Tensor, source: Source) -> tuple[Tensor, Tensor]:
         """Equations 13 and 16: the states `(turns, steps, size)` and copy scores `(turns, steps, source words)`."""
         inputs = torch.cat([embedded, source.summary[:, None].expand(-1, embedded.shape[1], -1)], dim=-1)
-        states, _ = self.gru(inputs, state[None].to(inputs.dtype).contiguous())
+        with _full_precision():
+            states, _ = self.gru(inputs, state[None].to(inputs.dtype).contiguous())
         copy = (states @ source.keys.to(states.dtype).mT).float()
         return states, copy.masked_fill(~source.mask[:, None], torch.finfo(copy.dtype).min)
 

@@ -19,6 +19,7 @@ import kgd
 from kgd.training import diffks, genks
 from kgd.training.arguments import RunArguments, parse
 from kgd.training.batching import EpochSampler, collate_with_fillers, with_fillers
+from kgd.training.encoding import encode_turns
 from kgd.training.run import Run
 
 
@@ -39,7 +40,8 @@ def encoded(model: str, file: Path) -> tuple[Any, Any]:
         processor, features = kgd.GenKSProcessor.from_backbone("facebook/bart-base"), genks._FEATURES
     else:
         processor, features = kgd.DiffKSProcessor(diffks.build_tokenizer(run.train_dialogues, 20_000)), diffks._FEATURES
-    return processor, with_fillers(run.examples(processor.training_examples, features, "")[0], 1)
+    examples = encode_turns(run.train_dialogues, processor.training_examples, features, False, None, "training")
+    return processor, with_fillers(examples, 1)
 
 
 def one_epoch(processor: Any, examples: Any, batch_size: int) -> int:

@@ -3,17 +3,24 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from pathlib import Path
 
 from datasets import Dataset, DatasetDict
 from datasets.exceptions import DatasetGenerationError
+from datasets.fingerprint import Hasher
 from pooch import file_hash
 
 from ..dialogue_kgd import Dialogue
 from .features import FEATURES, in_one_shape
 from .locating import Data, Source, is_one_split, locate, read_dialogues
 from .preparing import CORPORA, prepared_corpus
+
+
+def code_digest() -> str:
+    """For cache keys. `datasets` knows a package's functions by name alone, so it would keep an older kgd's results."""
+    package = Path(__file__).parents[1]
+    modules = [module for folder in ("", "files", "corpora", "training") for module in (package / folder).glob("*.py")]
+    return Hasher.hash([module.read_bytes() for module in sorted(modules)])
 
 
 def load_dialogues(data: Data) -> DatasetDict:
@@ -32,7 +39,7 @@ class Splits(Mapping[str, Dataset]):
 
     def __getitem__(self, split: str) -> Dataset:
         source = self._sources[split]
-        cache_key = (version("kgd-transformers"), file_hash(source) if isinstance(source, Path) else None)
+        cache_key = (code_digest(), file_hash(source) if isinstance(source, Path) else None)
         arguments = {"source": source, "split": split, "cache_key": cache_key}
         try:
             return Dataset.from_generator(_rows, FEATURES, gen_kwargs=arguments)

@@ -50,10 +50,12 @@ def release(
         check_access(next(iter(repositories.values())))
     if glove and not Path(glove).is_file():
         raise FileNotFoundError(f"{glove}: no such file.")
-    for script, given in (flags or {}).items():
-        HfArgumentParser(
-            [_ARGUMENTS[script], TrainingArguments], prog=f"--{script}-flags", allow_abbrev=False
-        ).parse_args(given)
+    parsed = {
+        script: HfArgumentParser([kind, TrainingArguments], prog=f"--{script}-flags", allow_abbrev=False).parse_args(
+            (flags or {}).get(script, ())
+        )
+        for script, kind in _ARGUMENTS.items()
+    }
     data = Path(output, corpus)
     if not (data / "README.md").is_file():
         for note in prepare(corpus, source=source, output=data)["notes"]:
@@ -73,7 +75,8 @@ def release(
     for model, repository in repositories.items():
         if model == "genks":
             is_trained = is_finished(Path(output, f"genks-{corpus}"))  # Then it holds its ranker.
-            folder = train(model, *([] if is_trained else ["--ranker", str(train("ranker"))]))
+            served_by = ["--genks", parsed["genks"].model_name_or_path]
+            folder = train(model, *([] if is_trained else ["--ranker", str(train("ranker", *served_by))]))
         else:
             if not glove:
                 _say("No --glove: DiffKS's embeddings start at random, unlike the paper's.")

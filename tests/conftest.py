@@ -220,7 +220,7 @@ def chat(checkpoint):
 def tiny_flags(tiny_bart, tiny_ranker):
     return {
         "genks": ["--model_name_or_path", str(tiny_bart), "--max_reply_tokens", "24"],
-        "ranker": ["--model_name_or_path", str(tiny_ranker)],
+        "ranker": ["--model_name_or_path", str(tiny_ranker), "--genks", str(tiny_bart)],
         "diffks": ["--encoder_size", "8", "--decoder_size", "8", "--vocab_size", "200"],
     }
 

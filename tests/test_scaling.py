@@ -5,16 +5,22 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from accelerate.commands.config.config_args import load_config_from_file
 from conftest import ROOT
 from safetensors.torch import load_file
 from strategies import with_reply
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModel, TrainerState
 
 import kgd
+from kgd.corpora import load_dialogues
+from kgd.files import SAMPLE
+from kgd.training.encoding import cache_key
 
 MODELS = {
     "genks": ("genks", ""),
@@ -28,6 +34,26 @@ import json, sys
 from kgd_cli import main
 for argv in json.loads(sys.argv[1]):
     assert main(["train", *argv]) == 0
+"""
+SHARDED = {
+    "genks": MODELS["genks"],
+    "genks-lora": MODELS["genks-lora"],
+    "ranker": MODELS["ranker"],
+    "bf16": ("genks", "--bf16"),
+}
+FORCE_FSDP = """
+from accelerate import DistributedType, PartialState
+from accelerate.state import AcceleratorState
+
+def as_on_gpus(state, mixed_precision=None, *args, fsdp_plugin=None, plain=AcceleratorState.__init__, **kwargs):
+    plain(state, mixed_precision, *args, fsdp_plugin=fsdp_plugin, **kwargs)
+    if fsdp_plugin:
+        state.distributed_type = PartialState._shared_state["distributed_type"] = DistributedType.FSDP
+        state.fsdp_plugin = fsdp_plugin
+        if state.mixed_precision != "no":
+            fsdp_plugin.set_mixed_precision(state.mixed_precision)
+
+AcceleratorState.__init__ = as_on_gpus
 """
 
 
@@ -53,20 +79,47 @@ def uneven(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def two_processes(tmp_path_factory, tiny_flags, uneven):
-    folder = tmp_path_factory.mktemp("two")
+def on_two_processes(folder, tiny_flags, uneven, models, prelude="", **env):
     flags = f"{STEADY} --ddp_backend gloo --per_device_train_batch_size 1 --gradient_accumulation_steps 2"
     runs = [
         [script, *tiny_flags[script], *f"{flags} {more} --dataset_name {uneven} --output_dir {name}".split()]
-        for name, (script, more) in MODELS.items()
+        for name, (script, more) in models.items()
     ]
-    (folder / "run.py").write_text(RUN_EACH)
+    (folder / "run.py").write_text(prelude + RUN_EACH)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
     launch += ["--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1", "run.py", json.dumps(runs)]
-    done = subprocess.run(launch, cwd=folder, capture_output=True, text=True, timeout=900)
+    done = subprocess.run(launch, cwd=folder, capture_output=True, text=True, timeout=900, env=os.environ | env)
     assert done.returncode == 0, done.stderr
     return folder
+
+
+@pytest.fixture(scope="module")
+def two_processes(tmp_path_factory, tiny_flags, uneven):
+    return on_two_processes(tmp_path_factory.mktemp("two"), tiny_flags, uneven, MODELS)
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory, tiny_flags, uneven):
+    """Our FSDP config, in the variables that `accelerate launch` would set. It shards only on GPUs unless forced."""
+    config = yaml.safe_load((ROOT / "examples" / "accelerate" / "fsdp.yaml").read_text())["fsdp_config"]
+    env = {
+        name.upper(): str(value).lower() if isinstance(value, bool) else str(value) for name, value in config.items()
+    }
+    folder = tmp_path_factory.mktemp("sharded")
+    return on_two_processes(folder, tiny_flags, uneven, SHARDED, FORCE_FSDP, ACCELERATE_USE_FSDP="true", **env)
+
+
+@pytest.mark.parametrize("name", SHARDED)
+def test_a_sharded_model_trains_and_saves_as_a_whole_one_does(train, sharded, uneven, name):
+    script, more = SHARDED[name]
+    one = train(script, f"{STEADY} {more.removesuffix('--bf16')} --per_device_train_batch_size 4", data=uneven)
+    assert list(sharded.glob(f"{name}/checkpoint-*/pytorch_model_fsdp.bin"))
+    tolerance = 5e-2 if name == "bf16" else 1e-3
+    for metric in ("loss", "eval_loss"):
+        assert logged(sharded / name)[metric] == pytest.approx(logged(one)[metric], rel=tolerance)
+    load = kgd.PassageRanker.from_pretrained if script == "ranker" else kgd.load
+    theirs, ours = (load(folder).model.state_dict() for folder in (sharded / name, one))
+    torch.testing.assert_close(theirs, ours, atol=tolerance / 10, rtol=tolerance)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -91,6 +144,40 @@ def test_bf16_with_a_fused_optimiser_follows_fp32(train, script):
     assert logged(half)["loss"] != logged(plain)["loss"]
     assert logged(half)["loss"] == pytest.approx(logged(plain)["loss"], rel=0.05)
     assert {tensor.dtype for tensor in weights(half).values()} == {torch.float32}
+
+
+class WithoutFloat64(TorchDispatchMode):
+    """Refuses what Apple's GPUs refuse."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        assert getattr(result, "dtype", None) != torch.float64, operation
+        return result
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker", "diffks"])
+def test_training_and_validating_need_no_float64(train, uneven, script):
+    with WithoutFloat64():
+        output = train(script, "--max_steps 1 --metric_for_best_model loss", data=uneven)
+    assert logged(output)["eval_loss"][0] > 0
+
+
+def test_cudnns_grus_run_outside_autocast_which_would_make_them_fp16(new_diffks, sample, monkeypatch):
+    model, processor = new_diffks()
+    inputs, forward, autocast = processor(sample[:2], training=True), torch.nn.GRU.forward, {}
+
+    def spy(gru, *arguments):
+        autocast[gru] = torch.is_autocast_enabled("cuda")
+        return forward(gru, *arguments)
+
+    monkeypatch.setattr(torch.nn.GRU, "forward", spy)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        model(**inputs)
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    assert autocast == {module: False for module in model.modules() if isinstance(module, torch.nn.GRU)}
 
 
 def test_fp16_gives_a_near_loss_and_finite_gradients(chat, sample):
@@ -191,6 +278,27 @@ def test_encoded_turns_are_cached_until_a_setting_changes(train, write_jsonl, sa
         train(script, f"--max_steps 1 {more}", data=data, output=str(number))
         encoded.append("Encoding training turns" in capsys.readouterr().err)
     assert encoded == [True, False, True]
+
+
+def test_a_change_to_any_module_that_shapes_examples_changes_the_cache_keys(monkeypatch):
+    def keys():
+        dialogues = load_dialogues(SAMPLE)["sample"]
+        return {dialogues._fingerprint, cache_key(unchanged)}
+
+    unchanged, read = load_dialogues(SAMPLE)["sample"], Path.read_bytes
+    before, package = keys(), Path(kgd.__file__).parent
+    assert keys() == before
+    for name in (
+        "modeling_genks",
+        "modeling_diffks",
+        "turns_kgd",
+        "corpora/features",
+        "files/records",
+        "training/ranker",
+    ):
+        changed = package / f"{name}.py"
+        monkeypatch.setattr(Path, "read_bytes", lambda path, changed=changed: read(path) + b"#" * (path == changed))
+        assert not keys() & before, name
 
 
 @pytest.mark.parametrize(("name", "kind"), [("gpu", "NO"), ("multi-gpu", "MULTI_GPU"), ("fsdp", "FSDP")])

@@ -2,17 +2,20 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from conftest import ROOT
+from datasets import Dataset
 from safetensors.torch import load_file, save_file
 from strategies import before_each_reply, with_reply
-from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertForMaskedLM
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertForMaskedLM, TrainingArguments
 
 import kgd
 from kgd.evaluation import evaluate
+from kgd.training import DiffKSTrainer, GenKSTrainer, RankerTrainer, build_tokenizer, lora, train_ranker
 from kgd.training.arguments import RECIPES
 from kgd.turns_kgd import all_turns
 
@@ -26,6 +29,75 @@ def seen(write_jsonl, sample):
 
 def state(output):
     return json.loads((output / "trainer_state.json").read_text())
+
+
+@pytest.fixture
+def new_trainer(tiny_bart, tiny_ranker, sample):
+    """For a model that exists only in memory, and dialogues in the form that a user writes them."""
+
+    def make(kind, args, **options):
+        torch.manual_seed(0)
+        data = {"train_dataset": Dataset.from_list(sample[:4]), "eval_dataset": Dataset.from_list(sample[4:6])}
+        if kind == "ranker":
+            return RankerTrainer(model=kgd.PassageRanker.from_pretrained(tiny_ranker), args=args, **data, **options)
+        if kind == "diffks":
+            processor = kgd.DiffKSProcessor(build_tokenizer(data["train_dataset"], 100))
+            model = kgd.DiffKSModel(kgd.DiffKSConfig(vocab_size=100, embedding_size=8, encoder_size=8, decoder_size=8))
+            return DiffKSTrainer(model=model, args=args, processing_class=processor, **data, **options)
+        processor = kgd.GenKSProcessor.from_backbone(tiny_bart, max_reply_tokens=12)
+        model = kgd.GenKSModel.from_backbone(tiny_bart, processor.identifier_ids)
+        return GenKSTrainer(model=model, args=args, processing_class=processor, **data, **options)
+
+    return make
+
+
+def loaded(kind, folder):
+    return (kgd.PassageRanker.from_pretrained(folder) if kind == "ranker" else kgd.load(folder)).model
+
+
+@pytest.mark.parametrize(("kind", "rank"), [("genks", 0), ("genks", 2), ("ranker", 0), ("ranker", 2), ("diffks", 0)])
+def test_a_trainer_with_default_arguments_trains_evaluates_and_saves(new_trainer, sample, tmp_path, kind, rank):
+    args = TrainingArguments(tmp_path / "out")
+    trainer = new_trainer(kind, args, lora_rank=rank)
+    before = trainer.evaluate()
+    trainer.train()
+    trainer.save_model()
+    assert trainer.evaluate()["eval_loss"] != before["eval_loss"]
+    assert trainer.evaluate(Dataset.from_list(sample[4:]))["eval_turns"] > before["eval_turns"]
+    assert args.remove_unused_columns
+    assert all(weight.requires_grad for weight in trainer.model.parameters())
+    for folder in (tmp_path / "out", tmp_path / "out" / f"checkpoint-{trainer.state.global_step}"):
+        model = loaded(kind, folder)
+        torch.testing.assert_close(model.state_dict(), trainer.model.state_dict())
+        assert [run["steps"] for run in model.config.training_history] == [trainer.state.global_step]
+
+
+@pytest.mark.parametrize("kind", ["genks", "ranker"])
+def test_a_trainer_resumes_lora_on_a_model_that_was_never_saved(new_trainer, tmp_path, kind):
+    args = TrainingArguments(tmp_path, max_steps=4, save_steps=2, learning_rate=1e-2, per_device_train_batch_size=2)
+    whole = new_trainer(kind, args, lora_rank=2)
+    whole.train()
+    resumed = new_trainer(kind, args, lora_rank=2)
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+    with pytest.raises(ValueError, match="make a new one"):
+        resumed.train()
+
+
+def test_a_trainer_takes_the_models_own_processor_and_names_mistakes(genks_folder, sample, tmp_path):
+    chat, args, dialogues = kgd.load(genks_folder), TrainingArguments(tmp_path), Dataset.from_list(sample)
+    chat.model.processor = None
+    with pytest.raises(ValueError, match="processing_class"):
+        GenKSTrainer(chat.model, args, dialogues)
+    chat.model.processor = chat.processor
+    with pytest.raises(TypeError, match="not as a list"):
+        GenKSTrainer(chat.model, args, sample)
+    with pytest.raises(kgd.DialogueError, match="row 1"):
+        GenKSTrainer(chat.model, args, Dataset.from_list([{"text": "Hi."}]))
+    GenKSTrainer(chat.model, args, dialogues, lora_rank=2).save_model()
+    saved = kgd.load(tmp_path)
+    assert saved.processor.max_passage_sentences == 3
+    assert saved.model.ranker is not None
 
 
 def test_tiny_models_overfit_and_then_select_and_reply_exactly(train, seen, sample):
@@ -103,6 +175,46 @@ def test_training_goes_on_from_an_adapter(train, script, rank):
     second = train(script, flags, first / "checkpoint-2")
     torch.testing.assert_close(load_file(second / "model.safetensors"), load_file(first / "model.safetensors"))
     assert [run["steps"] for run in AutoConfig.from_pretrained(second).training_history] == [2, 1]
+
+
+@pytest.mark.parametrize("script", ["genks", "ranker"])
+def test_an_adapter_keeps_its_scale_when_trained_further(train, monkeypatch, script):
+    with monkeypatch.context() as patch:
+        patch.setattr(lora, "Adapter", partial(lora.Adapter, scale=0.5))
+        first = train(script, "--lora_rank 2 --max_steps 2 --eval_strategy no --learning_rate 1e-2", output="first")
+    second = train(script, "--lora_rank 4 --max_steps 1 --learning_rate 0 --model_name_or_path", first / "checkpoint-2")
+    torch.testing.assert_close(load_file(second / "model.safetensors"), load_file(first / "model.safetensors"))
+    assert AutoConfig.from_pretrained(second / "checkpoint-1").adapter_scale == 0.5
+    assert getattr(AutoConfig.from_pretrained(second), "adapter_scale", None) is None
+
+
+@pytest.mark.parametrize(("size", "is_checkpoint"), [(0, False), (0, True), (20, False), (10, None)])
+def test_the_ranker_trains_on_the_passages_that_it_is_served(
+    tiny_bart, tiny_ranker, genks_folder, write_jsonl, tmp_path, monkeypatch, size, is_checkpoint
+):
+    sentences = [f"Number {number} is {'very ' * 70}long." for number in range(40)]
+    asked = {
+        "documents": [{"title": "Long " * 30, "sentences": sentences}],
+        "messages": [{"role": "user", "content": "3?"}],
+    }
+    load = kgd.GenKSProcessor.from_pretrained if is_checkpoint else kgd.GenKSProcessor.from_backbone
+    processor = load(genks_folder if is_checkpoint else tiny_bart, max_passage_sentences=size or None)
+    served, trained, encode = set(), set(), kgd.PassageRanker.encode
+    processor(asked, ranker=lambda query, passages: served.update(passages) or [0.0] * len(passages))
+
+    def spy(ranker, queries, passages):
+        trained.update(passages)
+        return encode(ranker, queries, passages)
+
+    monkeypatch.setattr(kgd.PassageRanker, "encode", spy)
+    data = write_jsonl([with_reply(asked, "So.", [sentences[3]])])
+    flags = f"--model_name_or_path {tiny_ranker} --dataset_name {data} --output_dir {tmp_path / 'out'} --max_steps 1"
+    flags += f" --max_passage_sentences {size} --negatives 40 --eval_strategy no --save_strategy no"
+    if is_checkpoint is not None:
+        flags += f" --genks {genks_folder if is_checkpoint else tiny_bart}"
+    train_ranker(flags.split())
+    assert len(served) > 2
+    assert trained == served
 
 
 def test_a_rankers_adapter_holds_the_layers_that_its_base_lacks(train, tiny_ranker, tmp_path):

@@ -13,13 +13,7 @@ from transformers import HfArgumentParser, TrainingArguments
 
 RECIPES = Path(__file__).with_name("recipes")
 
-_DEFAULTS = {
-    "save_total_limit": 2,
-    "logging_steps": 20,
-    "remove_unused_columns": False,
-    "label_names": ["labels"],
-    "disable_tqdm": False,
-}
+_DEFAULTS = {"save_total_limit": 2, "logging_steps": 20, "disable_tqdm": False}
 
 
 def option(default: Any, help: str) -> Any:
@@ -72,10 +66,6 @@ def parse(
         parser.set_defaults(learning_rate=4e-4 if given.lora_rank else 2e-5)
     parser.set_defaults(**_schedule(settings))
     arguments, training = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
-    if training.label_smoothing_factor:
-        parser.error("--label_smoothing_factor is not supported: these models compute their own losses")
-    training.dataloader_pin_memory &= training.device.type == "cuda"
-    training._n_gpu = min(training.n_gpu, 1)  # DataParallel would cut across our batches. Use `accelerate launch`.
     volatile = {
         "output_dir",
         "overwrite_output_dir",

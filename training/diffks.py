@@ -11,7 +11,7 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset, Features, List, Value
 from torch import nn
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase, TrainingArguments
 
 from ..configuration_kgd import DiffKSConfig
 from ..corpora.glove import read_glove
@@ -23,9 +23,9 @@ from ..processing_kgd import DiffKSProcessor
 from ..turns_kgd import all_turns
 from ..words_kgd import SPECIAL_TOKENS, split_words, word_tokenizer
 from .arguments import RunArguments, option, parse
-from .encoding import cache_key, dialogues_in
+from .encoding import cache_key, dialogues_in, validated
 from .run import Run
-from .trainer import Batch, Measured, TurnTrainer
+from .trainer import Batch, Measured, TurnTrainer, processor_of
 
 _DEFAULTS = {
     "learning_rate": 5e-4,
@@ -81,25 +81,22 @@ class DiffKSArguments(RunArguments):
 
 
 def train_diffks(argv: Sequence[str] | None = None) -> Path:
+    """Runs `kgd train diffks` with the flags in `argv`, and returns the output folder."""
     arguments, training, settings = parse(DiffKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
     config = DiffKSConfig(**{name: getattr(arguments, name) for name in _MODEL_SETTINGS})
     run = Run("run_diffks.py", arguments, training, settings)
     tokenizer = build_tokenizer(run.train_dialogues, arguments.vocab_size)
     processor = DiffKSProcessor(tokenizer, **{name: getattr(arguments, name) for name in _PROCESSOR_SETTINGS})
     model = _new_model(config, tokenizer, arguments, run.say)
-    train, validation = run.examples(processor.training_examples, _FEATURES, Run.NO_TARGET)
-
-    def save(trained: DiffKSModel, output: Path) -> None:
-        processor.save_pretrained(output)
-        trained.save_pretrained(output)
-
-    trainer = _DiffKSTrainer(model, training, processor.collate, train, validation, processing_class=processor)
-    trainer.eval_dialogues = run.eval_dialogues
-    return run.train(trainer, save)
+    return run.train(DiffKSTrainer(model, processing_class=processor, **run.trainer_arguments))
 
 
 def build_tokenizer(dialogues: Dataset, vocab_size: int) -> PreTrainedTokenizerBase:
-    """The commonest words. Those of the messages count tenfold, and each distinct sentence of the pools once."""
+    """DiffKS's tokenizer, of the `vocab_size` commonest words in `dialogues`. `DiffKSTrainer` has an example.
+
+    The messages' words count tenfold, and each distinct sentence of the pools counts once.
+    """
+    dialogues = validated(dialogues)
     if vocab_size <= len(SPECIAL_TOKENS):
         raise ValueError(f"vocab_size must be above {len(SPECIAL_TOKENS)}, not {vocab_size}.")
     counted = dialogues.map(
@@ -159,21 +156,49 @@ def _match_encoders(model: DiffKSModel) -> None:
     model.context_encoder.load_state_dict(model.knowledge_encoder.state_dict())
 
 
-class _DiffKSTrainer(TurnTrainer):
-    eval_dialogues: Dataset
+class DiffKSTrainer(TurnTrainer):
+    """Trains DiffKS on dialogues.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    Args:
+        model: It is trained in place, and saved with its processor.
+        args: `transformers.TrainingArguments`. A batch is a number of dialogues.
+        train_dataset: Dialogues, one a row.
+        eval_dataset: Dialogues, for `loss`, and for `accuracy`, `f1` and `corpus_bleu4` as `kgd evaluate` gives them.
+        processing_class: By default, the processor that the model was loaded with.
+        **kwargs: As for `GenKSTrainer`.
+
+    Example:
+        >>> processor = DiffKSProcessor(build_tokenizer(dialogues, vocab_size=20_000))
+        >>> model = DiffKSModel(DiffKSConfig(vocab_size=len(processor.tokenizer)))
+        >>> args = TrainingArguments("runs/diffks", learning_rate=5e-4)
+        >>> DiffKSTrainer(model, args, dialogues, processing_class=processor).train()
+    """
+
+    features = _FEATURES
+
+    def __init__(
+        self,
+        model: DiffKSModel,
+        args: TrainingArguments | None = None,
+        train_dataset: Dataset | None = None,
+        eval_dataset: Dataset | None = None,
+        processing_class: DiffKSProcessor | None = None,
+        **kwargs: Any,
+    ) -> None:
+        processor = kwargs["processing_class"] = processor_of(model, processing_class)
+        super().__init__(
+            model, args, train_dataset, eval_dataset, processor.training_examples, processor.collate, **kwargs
+        )
         if self.is_fsdp_enabled:
             raise ValueError("DiffKS is too small to shard: launch it without FSDP.")
 
     def measure(self, model: nn.Module, inputs: Batch) -> Measured:
         return Measured(model(**inputs).turn_losses[:, None], {})
 
-    def more_metrics(self) -> dict[str, float]:
+    def more_metrics(self, dialogues: Dataset) -> dict[str, float]:
         """Answers the dialogues as `kgd evaluate` does, with the model's own earlier selections."""
         chat = KnowledgeGroundedDialoguePipeline(self.model, processor=self.processing_class, device=self.args.device)
-        share = islice(episodes(self.eval_dialogues, Mode()), self.args.process_index, None, self.args.world_size)
+        share = islice(episodes(validated(dialogues), Mode()), self.args.process_index, None, self.args.world_size)
         turns = gather_object(list(predict(chat, share, Mode(), batch_size=32, perplexity=False)))
         scores = score(turns, [ACCURACY, PSEUDO_LABEL_ACCURACY, F1, CORPUS_BLEU], intervals=False)
         if self.args.metric_for_best_model == "corpus_bleu4" and "corpus_bleu4" not in scores:

@@ -1,25 +1,29 @@
 """Dialogues to training examples, through the `datasets` cache."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from datasets import Dataset, Features
 from datasets.fingerprint import Hasher
 from pyarrow import compute
 
+from ..corpora.features import FEATURES
+from ..corpora.loading import Splits, code_digest
 from ..dialogue_kgd import Dialogue, validate_dialogue
 from ..turns_kgd import Turn, all_turns
-
-_PACKAGE = Path(__file__).parents[1]
 
 Encoder = Callable[[Sequence[Turn]], list[dict[str, Any]]]
 
 
+def validated(dialogues: Dataset) -> Dataset:
+    """In the shape that `load_dialogues` gives."""
+    if not isinstance(dialogues, Dataset):
+        raise TypeError(f"Dialogues must come as one datasets.Dataset, not as a {type(dialogues).__name__}.")
+    return dialogues if dialogues.features == FEATURES else Splits(dialogues)["data"]
+
+
 def cache_key(dialogues: Dataset, *settings: Any) -> str:
-    """`datasets` knows a package's functions by name alone, so it would keep what an older kgd had encoded."""
-    modules = sorted([*_PACKAGE.glob("*_kgd.py"), *_PACKAGE.glob("training/*.py")])
-    return Hasher.hash([dialogues._fingerprint, *settings, *(module.read_bytes() for module in modules)])
+    return Hasher.hash([dialogues._fingerprint, *settings, code_digest()])
 
 
 def encode_turns(

@@ -1,15 +1,18 @@
 """Trains GenKS."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from datasets import Dataset, Features, List, Value
+from peft import PeftModel
 from torch import Tensor, nn
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import AutoConfig, PreTrainedConfig, TrainingArguments
 
 from .. import resolve
 from ..configuration_kgd import GenKSConfig
@@ -17,9 +20,9 @@ from ..modeling_genks import RANKER_FOLDER, GenKSModel, Pointer, load_ranker
 from ..processing_kgd import GenKSProcessor
 from ..ranking_kgd import PassageRanker
 from .arguments import BackboneArguments, option, parse
-from .lora import Adapter, TrainableIdentifiers, adapter_to_continue, with_lora
+from .lora import Adapter, TrainableIdentifiers, starting_adapter, with_lora
 from .run import Run, dropout_settings
-from .trainer import Batch, Measured, TurnTrainer
+from .trainer import Batch, Measured, TurnTrainer, processor_of
 
 _DEFAULTS = {"learning_rate": None, "train_sampling_strategy": "group_by_length", "metric_for_best_model": "loss"}
 _DEMONSTRATION = {
@@ -75,42 +78,90 @@ class GenKSArguments(BackboneArguments):
 
 
 def train_genks(argv: Sequence[str] | None = None) -> Path:
+    """Runs `kgd train genks` with the flags in `argv`, and returns the output folder."""
     arguments, training, settings = parse(GenKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
     run = Run("run_genks.py", arguments, training, settings)
     model, processor, adapter = _load(arguments, settings)
-    train, validation = run.examples(processor.training_examples, _FEATURES, Run.NO_TARGET)
-    if _opens_like_declining(train, model.config):
-        model.config.declining_token_ids = None
-
-    def save(trained: GenKSModel, output: Path) -> None:
-        if identifiers:
-            identifiers.merge()
-        processor.save_pretrained(output)
-        trained.save_pretrained(output)
-
-    identifiers = TrainableIdentifiers(model) if arguments.lora_rank else None
-    trainable = with_lora(model, arguments.lora_rank, adapter, modules_to_save=["identifier_embeddings", "pointer"])
-    trainer = _GenKSTrainer(
-        trainable,
-        training,
-        processor.collate,
-        train,
-        validation,
-        processing_class=processor,
-        adapter_base=adapter.base if adapter else arguments.model_name_or_path,
-    )
-    return run.train(trainer, save)
+    lora: dict[str, Any] = {"lora_rank": arguments.lora_rank, "adapter": adapter}
+    return run.train(GenKSTrainer(model, processing_class=processor, **lora, **run.trainer_arguments))
 
 
 def _opens_like_declining(examples: Dataset, config: GenKSConfig) -> bool:
     """Where replies that cite say "I think", a reply that opens with "I" must no longer be replaced by a quote."""
     if not config.declining_token_ids:
         return False
-    openings = [labels[1] for labels in examples["labels"] if labels[0] > config.first_identifier_id and labels[1:]]
+    targets = compress(examples["labels"], examples["real"])
+    openings = [labels[1] for labels in targets if labels[0] > config.first_identifier_id and labels[1:]]
     return sum(token in config.declining_token_ids for token in openings) > _RARE * len(openings)
 
 
-class _GenKSTrainer(TurnTrainer):
+class GenKSTrainer(TurnTrainer):
+    """Trains GenKS on dialogues, showing each turn its gold passage.
+
+    Args:
+        model: It is trained in place, and saved with its ranker and its processor.
+        args: `transformers.TrainingArguments`. A batch is a number of turns.
+        train_dataset: Dialogues, one a row.
+        eval_dataset: Dialogues, for `loss` and `accuracy_in_gold_passage`.
+        processing_class: By default, the processor that the model was loaded with.
+        lora_rank: Train LoRA adapters of this rank, which `train` merges at its end. With 0, train every weight.
+        **kwargs: `last_turn_only` and `preprocessing_num_workers`, as in the scripts; `callbacks` and `optimizers`.
+
+    Example:
+        >>> args = TrainingArguments("runs/mine", learning_rate=4e-4)
+        >>> trainer = GenKSTrainer(kgd.load().model, args, load_dialogues("data")["train"], lora_rank=16)
+        >>> trainer.train()
+        >>> trainer.save_model()
+    """
+
+    features = _FEATURES
+
+    def __init__(
+        self,
+        model: GenKSModel,
+        args: TrainingArguments | None = None,
+        train_dataset: Dataset | None = None,
+        eval_dataset: Dataset | None = None,
+        processing_class: GenKSProcessor | None = None,
+        lora_rank: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        processor = processor_of(model, processing_class)
+        kwargs |= {"processing_class": processor, "lora_rank": lora_rank}
+        super().__init__(
+            model, args, train_dataset, eval_dataset, processor.training_examples, processor.collate, **kwargs
+        )
+        if self.train_dataset and _opens_like_declining(self.train_dataset, model.config):
+            model.config.declining_token_ids = None
+
+    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
+        """For FSDP2, accelerate groups the two embedding modules that a model names, and four share BART's weight.
+
+        With none named, that weight stays in the root's group.
+        """
+        if not self.is_fsdp_enabled:
+            return super()._prepare_for_training(*args, **kwargs)
+        with patch.multiple(self.model, get_input_embeddings=lambda: None, get_output_embeddings=lambda: None):
+            return super()._prepare_for_training(*args, **kwargs)
+
+    def add_lora(self, model: GenKSModel) -> PeftModel:
+        self._identifiers = TrainableIdentifiers(model)
+        return with_lora(model, self.lora_rank, self.adapter, modules_to_save=["identifier_embeddings", "pointer"])
+
+    def merge_lora(self) -> GenKSModel:
+        model = super().merge_lora()
+        self._identifiers.merge()
+        return model
+
+    def merged_weights(self, adapted: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self._identifiers.merged(super().merged_weights(adapted))
+
+    def save_beside_adapter(self, model: GenKSModel, folder: Path) -> None:
+        model.save_ranker(folder)
+        model.generation_config.save_pretrained(folder)
+        model.save_code(folder)
+        super().save_beside_adapter(model, folder)
+
     @property
     def loss_parts(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("selection loss", "reply loss") if self.model.config.balance_losses else ("loss",)
@@ -131,7 +182,7 @@ class _GenKSTrainer(TurnTrainer):
         return Measured(self._in_parts(output.turn_losses), {"accuracy_in_gold_passage": right})
 
 
-def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor, Adapter | None]:
+def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel, GenKSProcessor, Adapter]:
     """The model and its processor. To go on training an adapter with LoRA, the model is that adapter's base."""
     name = resolve(arguments.model_name_or_path)
     config = _config(name)
@@ -144,15 +195,15 @@ def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel,
     if processor.max_length > config.max_position_embeddings:
         raise ValueError(f"--max_length is {processor.max_length}, and {name} reads {config.max_position_embeddings}.")
 
-    adapter = adapter_to_continue(name, config, arguments.lora_rank)
-    model = _model(adapter.base if adapter else name, processor, choices | dropout_settings(config, arguments.dropout))
+    adapter = starting_adapter(name, config, arguments.lora_rank)
+    model = _model(str(adapter.base), processor, choices | dropout_settings(config, arguments.dropout))
     vars(arguments).update({key: getattr(processor, key) for key in _PROCESSOR_SETTINGS} | choices)  # For the card.
     model.config.training_history = getattr(config, "training_history", None)
     model.config.declining_token_ids = getattr(config, "declining_token_ids", None)
     model.generation_config.max_new_tokens = processor.max_reply_tokens
     if arguments.ranker:
         model.ranker = PassageRanker.from_pretrained(resolve(arguments.ranker, RANKER_FOLDER))
-    elif adapter:
+    elif adapter.tensors:
         model.ranker = load_ranker(name, config)
     return model, processor, adapter
 

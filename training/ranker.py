@@ -1,26 +1,34 @@
 """Trains GenKS's passage ranker, by contrasting each turn's gold passage with its other passages."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Features, List, Value
+from datasets import Dataset, Features, List, Value
+from peft import PeftModel
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedModel,
+    TrainingArguments,
+)
 
 from .. import resolve
-from ..adapter_kgd import merge_adapter, read_adapter
+from ..configuration_kgd import GenKSConfig
 from ..inputs_kgd import pad, require_positive
 from ..modeling_genks import RANKER_FOLDER
 from ..overlap_kgd import sentence_key
+from ..processing_kgd import GenKSProcessor
 from ..ranking_kgd import PassageRanker, Vote, ranker_query
-from ..turns_kgd import Turn, cut_passages, passage_text
+from ..turns_kgd import Passage, Turn, cut_passages, passage_text
 from .arguments import BackboneArguments, option, parse
-from .lora import Adapter, adapter_to_continue, with_lora
+from .lora import Adapter, starting_adapter, with_lora
 from .run import Run, dropout_settings
 from .trainer import Batch, Measured, TurnTrainer
 
@@ -40,11 +48,16 @@ _FEATURES = Features(
     }
 )
 _DEMONSTRATION = {"output_dir": "runs/demo-ranker", "lora_rank": 16, "dropout": 0.0, "num_train_epochs": 1}
+_ALWAYS_FIT = 10
+"""Within GenKS's default limits, a passage of up to this many sentences is never cut further."""
+
+Passages = Callable[[Turn], list[Passage]]
 
 
 @dataclass
 class RankerArguments(BackboneArguments):
     model_name_or_path: str = option("distilbert/distilbert-base-uncased", "An encoder, a cross-encoder or `starter`.")
+    genks: str | None = option(None, "The GenKS checkpoint, or its BART, whose passages the ranker will be served.")
     negatives: int = option(7, "How many of a turn's other passages are drawn in each epoch. Validation uses all.")
     max_history_tokens: int = option(128, "The ranker reads this many tokens of the topic and the newest messages.")
     calibrate: bool = option(False, "Also learn from turns that use no knowledge, so that a score below 0 means no.")
@@ -54,34 +67,39 @@ class RankerArguments(BackboneArguments):
 
 
 def train_ranker(argv: Sequence[str] | None = None) -> Path:
+    """Runs `kgd train ranker` with the flags in `argv`, and returns the output folder."""
     arguments, training, settings = parse(RankerArguments, argv, _DEFAULTS, _DEMONSTRATION)
     require_positive(negatives=arguments.negatives, max_history_tokens=arguments.max_history_tokens)
     run = Run("run_ranker.py", arguments, training, settings)
-    ranker, adapter, new_layers = _load(arguments)
-    calibrate = arguments.calibrate or ranker.vote is not None
-    train, validation = run.examples(
-        partial(_examples, max_sentences=arguments.max_passage_sentences or None, calibrate=calibrate),
-        _FEATURES,
-        "they have no gold sentence in their pool, or no other passage to contrast it with",
-    )
-    trainer = _RankerTrainer(
-        with_lora(ranker.model, arguments.lora_rank, adapter, task_type="SEQ_CLS", modules_to_save=new_layers),
-        training,
-        partial(_collate, ranker),
-        train,
-        validation,
-        processing_class=ranker.tokenizer,
-        adapter_base=adapter.base if adapter else arguments.model_name_or_path,
-    )
-    trainer.calibrate = calibrate
-    trainer.train_dataset = trainer.train_dataset.with_transform(
-        lambda batch: _draw_passages(batch, arguments.negatives, (training.seed, int(trainer.state.epoch or 0)))
-    )
-    return run.train(trainer, lambda trained, output: PassageRanker(trained, ranker.tokenizer).save_pretrained(output))
+    passages = _served_passages(arguments, settings)
+    ranker, adapter = _load(arguments)
+    options = {name: getattr(arguments, name) for name in ("negatives", "calibrate", "lora_rank")}
+    return run.train(RankerTrainer(ranker, passages=passages, adapter=adapter, **options, **run.trainer_arguments))
 
 
-def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter | None, list[str]]:
-    """The ranker, or the base of an adapter to go on training; that adapter; and the layers that start at random."""
+def _short_passages(turn: Turn, max_sentences: int = 8) -> list[Passage]:
+    return cut_passages(turn.pool, max_sentences)
+
+
+def _served_passages(arguments: RankerArguments, given: Mapping[str, Any]) -> Passages:
+    """GenKS halves a passage until it fits, by its own tokenizer and limits."""
+    if not arguments.genks and 0 < arguments.max_passage_sentences <= _ALWAYS_FIT:
+        return partial(_short_passages, max_sentences=arguments.max_passage_sentences)
+    name = resolve(arguments.genks or "facebook/bart-base")
+    size: dict[str, Any] = {"max_passage_sentences": arguments.max_passage_sentences or None}
+    if not isinstance(AutoConfig.from_pretrained(name, trust_remote_code=False), GenKSConfig):
+        return partial(_fitted_passages, GenKSProcessor.from_backbone(name, **size))
+    processor = GenKSProcessor.from_pretrained(name, **(size if "max_passage_sentences" in given else {}))
+    arguments.max_passage_sentences = processor.max_passage_sentences or 0  # For the card.
+    return partial(_fitted_passages, processor)
+
+
+def _fitted_passages(processor: GenKSProcessor, turn: Turn) -> list[Passage]:
+    return processor._fitted(cut_passages(turn.pool, processor.max_passage_sentences))
+
+
+def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter]:
+    """To go on training an adapter with LoRA, the ranker is that adapter's base."""
     name = resolve(arguments.model_name_or_path, RANKER_FOLDER)
     config = AutoConfig.from_pretrained(name, num_labels=1, trust_remote_code=False)
     config.update({"max_history_tokens": arguments.max_history_tokens, **dropout_settings(config, arguments.dropout)})
@@ -89,21 +107,21 @@ def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter | None, li
         if len(arguments.vote) != len(Vote._fields):
             raise ValueError(f"--vote takes {len(Vote._fields)} numbers: {', '.join(Vote._fields)}.")
         config.vote = arguments.vote
-    adapter = adapter_to_continue(name, config, arguments.lora_rank)
-    base = vars(config).pop("adapter_base", None)
+    adapter = starting_adapter(name, config, arguments.lora_rank)
+    base, _ = (vars(config).pop(key, None) for key in ("adapter_base", "adapter_scale"))
     model, info = AutoModelForSequenceClassification.from_pretrained(
         base or name, config=config, ignore_mismatched_sizes=True, output_loading_info=True
     )
     new_layers = sorted({key.rpartition(".")[0] for key in info["missing_keys"]})
-    if base and not adapter:
-        merge_adapter(model, read_adapter(name))
-    return PassageRanker(model, AutoTokenizer.from_pretrained(base or name)), adapter, new_layers
+    if base and not adapter.tensors:
+        model.load_state_dict(PassageRanker.from_pretrained(name).model.state_dict())
+    return PassageRanker(model, AutoTokenizer.from_pretrained(base or name)), adapter._replace(new_layers=new_layers)
 
 
-def _examples(turns: Sequence[Turn], max_sentences: int | None, calibrate: bool) -> list[dict[str, Any]]:
+def _examples(turns: Sequence[Turn], served: Passages, calibrate: bool) -> list[dict[str, Any]]:
     examples = []
     for turn in turns:
-        gold, passages = turn.gold(), cut_passages(turn.pool, max_sentences)
+        gold, passages = turn.gold(), served(turn)
         labels = [int(any(sentence_key(sentence.text) in gold for sentence in passage)) for passage in passages]
         if (labels and (any(labels) or not gold)) if calibrate else (any(labels) and not all(labels)):
             query, texts = ranker_query(turn), [passage_text(passage) for passage in passages]
@@ -133,8 +151,54 @@ def _collate(ranker: PassageRanker, examples: Sequence[Mapping[str, Any]]) -> di
     return {"labels": pad([example["labels"] for example in examples], -100), **ranker.encode(queries, passages)}
 
 
-class _RankerTrainer(TurnTrainer):
-    calibrate: bool
+class RankerTrainer(TurnTrainer):
+    """Trains a passage ranker on dialogues: each turn's gold passage competes with others of its pool.
+
+    Args:
+        model: It is trained in place, and saved with its tokenizer.
+        args: `transformers.TrainingArguments`. A batch is a number of turns.
+        train_dataset: Dialogues, one a row.
+        eval_dataset: Dialogues, for `loss`, `recall@1`, `recall@2` and `recall@5` over all of a turn's passages.
+        passages: The `passages` of the `GenKSProcessor` that the ranker will serve. By default, a default one's.
+        negatives: How many other passages are drawn for a turn in each epoch.
+        calibrate: Also learn from turns that use no knowledge, so that a score below 0 means no. A vote implies it.
+        **kwargs: As for `GenKSTrainer`, with `lora_rank`.
+
+    Example:
+        >>> chat = kgd.load()
+        >>> args = TrainingArguments("runs/ranker")
+        >>> RankerTrainer(chat.model.ranker, args, dialogues, passages=chat.processor.passages).train()
+    """
+
+    features = _FEATURES
+    why_skipped = "they have no gold sentence in their pool, or no other passage to contrast it with"
+
+    def __init__(
+        self,
+        model: PassageRanker,
+        args: TrainingArguments | None = None,
+        train_dataset: Dataset | None = None,
+        eval_dataset: Dataset | None = None,
+        passages: Passages = _short_passages,
+        negatives: int = 7,
+        calibrate: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        require_positive(negatives=negatives)
+        self.calibrate = calibrate or model.vote is not None
+        encode = partial(_examples, served=passages, calibrate=self.calibrate)
+        collate = partial(_collate, model)
+        super().__init__(
+            model.model, args, train_dataset, eval_dataset, encode, collate, processing_class=model.tokenizer, **kwargs
+        )
+        if self.train_dataset:
+            self.train_dataset.set_transform(
+                lambda batch: _draw_passages(batch, negatives, (self.args.seed, int(self.state.epoch or 0)))
+            )
+
+    def add_lora(self, model: PreTrainedModel) -> PeftModel:
+        new_layers = list(self.adapter.new_layers)
+        return with_lora(model, self.lora_rank, self.adapter, task_type="SEQ_CLS", modules_to_save=new_layers)
 
     def measure(self, model: nn.Module, inputs: Batch) -> Measured:
         labels = inputs["labels"]

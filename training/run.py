@@ -3,15 +3,12 @@
 import json
 import re
 import shutil
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset, Features
-from peft import PeftModel
-from transformers import PreTrainedModel, TrainingArguments, set_seed
+from datasets import Dataset
+from transformers import TrainingArguments, set_seed
 
 from ..corpora.loading import Splits
 from ..corpora.preparing import corpus_name
@@ -20,9 +17,8 @@ from ..dialogue_kgd import validate_dialogue
 from ..files import SAMPLE
 from ..publishing.upload import check_access, publish
 from .arguments import RunArguments
-from .encoding import Encoder, count_replies, encode_turns
 from .saving import describe_run
-from .trainer import TurnTrainer
+from .trainer import TurnTrainer, say
 
 _SETTINGS_FILE = "training_settings.json"
 _LAST_FILE = "trainer_state.json"
@@ -47,8 +43,6 @@ def is_finished(output: Path) -> bool:
 class Run:
     """One training run. It checks the output folder and reads the data first, before any model is loaded."""
 
-    NO_TARGET = "they have no target, or a gold sentence outside their pool (`kgd prepare --mine-pools` builds pools)"
-
     def __init__(self, script: str, arguments: RunArguments, training: TrainingArguments, settings: dict[str, Any]):
         set_seed(training.seed)
         self.training = training
@@ -57,7 +51,6 @@ class Run:
         self._settings = settings
         self._arguments = arguments
         self._repository = self._claim_repository()
-        self._last_turn_only = arguments.last_turn_only
         self._is_demonstration = arguments.dataset_name is None
         self._resume_from = training.resume_from_checkpoint or self._interrupted()
         if self._resume_from and not is_finished(Path(self._resume_from)):
@@ -76,12 +69,11 @@ class Run:
         self.eval_dialogues = validation and self._sample(validation, arguments.max_eval_dialogues)
 
     def say(self, text: str) -> None:
-        if self.training.should_log:
-            print(text, file=sys.stderr)
+        say(self.training, text)
 
     def _report_pseudo_labels(self) -> None:
         counts = count(map(validate_dialogue, self._sample(self.train_dialogues, _CHECKED_DIALOGUES)))
-        if "pseudo_label_mean_f1" in counts and not self._last_turn_only:
+        if "pseudo_label_mean_f1" in counts and not self._arguments.last_turn_only:
             self.say(
                 f"Replies are pseudo-labelled by word overlap. In {counts['dialogues']} dialogues their mean "
                 f"F1 is {counts['pseudo_label_mean_f1']}, and {counts['pseudo_label_clear_percent']}% match clearly."
@@ -130,50 +122,27 @@ class Run:
         if self._checkpoints() and not self._is_ours():
             raise FileExistsError(f"{self.output} holds a run with other flags. {advice} or --resume_from_checkpoint.")
 
-    def examples(self, encode: Encoder, features: Features, skipped: str) -> list[Any]:
-        """The training and validation examples. `encode` takes one dialogue's turns; `skipped` says why some go."""
-        encoded: list[Dataset | None] = []
-        workers = self._arguments.preprocessing_num_workers
-        for name, dialogues in [("training", self.train_dialogues), ("validation", self.eval_dialogues)]:
-            if dialogues is None:
-                encoded.append(None)
-                continue
-            with self.training.main_process_first():
-                examples = encode_turns(dialogues, encode, features, self._last_turn_only, workers, name)
-            used = sum(examples["turns"]) if "turns" in examples.column_names else len(examples)
-            total = count_replies(dialogues, self._last_turn_only)
-            if not used:
-                raise ValueError(f"None of the {total} {name} turns can be used: {skipped}.")
-            self.say(f"{used} {name} turns" + (f"; {total - used} skipped: {skipped}." if used < total else "."))
-            encoded.append(examples)
-        return encoded
+    @property
+    def trainer_arguments(self) -> dict[str, Any]:
+        return {
+            "args": self.training,
+            "train_dataset": self.train_dialogues,
+            "eval_dataset": self.eval_dialogues,
+            "last_turn_only": self._arguments.last_turn_only,
+            "preprocessing_num_workers": self._arguments.preprocessing_num_workers,
+        }
 
-    def train(self, trainer: TurnTrainer, save: Callable[[PreTrainedModel, Path], None]) -> Path:
-        """Trains, and has `save` write the best model, with any adapters merged, into the output folder."""
+    def train(self, trainer: TurnTrainer) -> Path:
+        """Trains, and saves the best model in the output folder."""
         with self.training.main_process_first():
             if self.training.should_save:
                 self._claim_output()
         if self._resume_from:
             self.say(f"Resuming from {self._resume_from}.")
-        config, name = trainer.model.config, self._arguments.dataset_name
-        earlier = getattr(config, "training_history", None) or []
-        this_run = describe_run(vars(self._arguments), self.training, corpus_name(name) if name else "sample")
-
-        def record(steps: int) -> None:
-            config.training_history = [*earlier, {**this_run, "steps": steps}]
-            config.use_cache = True  # Trainer turns it off.
-
-        trainer.before_saving = lambda: record(trainer.state.global_step)
+        data = corpus_name(self._arguments.dataset_name) if self._arguments.dataset_name else "sample"
+        trainer.description = describe_run(vars(self._arguments), self.training, data)
         trainer.train(resume_from_checkpoint=str(self._resume_from) if self._resume_from else None)
-        best = self.training.load_best_model_at_end and trainer.state.best_global_step
-        trainer.before_saving = lambda: record(best or trainer.state.global_step)
-        trainer.require_finite_weights()
-        if trainer.is_fsdp_enabled:  # No process holds the whole model, so adapters stay unmerged.
-            trainer.save_model()
-        elif self.training.should_save:
-            model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
-            trainer.before_saving()
-            save((model.merge_and_unload() if isinstance(model, PeftModel) else model).eval(), self.output)
+        trainer.save_model()
         trainer.save_state()
         trainer.accelerator.wait_for_everyone()
         self.say(f"Saved to {self.output}.")

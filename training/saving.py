@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from peft import PeftModel, get_peft_model_state_dict
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel, Trainer, TrainingArguments
+from transformers.trainer_utils import TrainOutput
 
 from ..adapter_kgd import ADAPTER_FILE
-from ..checkpoint_kgd import CompleteCheckpointMixin, own_class
-from ..modeling_genks import GenKSModel
+from ..checkpoint_kgd import own_class
+from .lora import Adapter, merged_weights
 
 _LIBRARIES = ("kgd-transformers", "transformers", "torch", "accelerate", "peft", "datasets")
 _CHOICES = ("task", "selection")
@@ -31,47 +32,82 @@ _TRAINER_SETTINGS = (
 
 
 class SavingTrainer(Trainer):
-    """Its checkpoints are complete, and hold no pickle of the arguments, which could hold a token.
+    """Its checkpoints are complete, and hold no pickle of the arguments, which could hold a token."""
 
-    Args:
-        adapter_base: With LoRA, the model that the adapter changes.
-    """
+    model: Any
 
-    def __init__(self, *args: Any, adapter_base: str | None = None, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.adapter_base = adapter_base
-        self.before_saving: Callable[[], None] = lambda: None
+    def __init__(
+        self, model: Any, args: TrainingArguments, lora_rank: int = 0, adapter: Adapter | None = None, **kwargs: Any
+    ) -> None:
+        self.lora_rank, self.adapter = lora_rank, adapter or Adapter()
+        self.description = describe_run({"model_name_or_path": model.name_or_path, "lora_rank": lora_rank}, args, None)
+        super().__init__(self.add_lora(model) if lora_rank else model, args, **kwargs)
+        model.config.use_cache = True  # Trainer turns it off, and would save it so.
+
+    def add_lora(self, model: Any) -> PeftModel:
+        raise ValueError(f"{type(self).__name__} trains every weight, and takes no lora_rank.")
+
+    def merge_lora(self) -> PreTrainedModel:
+        return self.model.merge_and_unload().requires_grad_()
+
+    def merged_weights(self, adapted: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return merged_weights(adapted, self.adapter.scale)
+
+    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        """Trains the model in place, and merges any adapter into it. It takes `Trainer.train`'s arguments."""
+        if self.lora_rank and not isinstance(self.model, PeftModel):
+            raise ValueError("This trainer has merged its adapter into the model. To train further, make a new one.")
+        self._earlier_runs = getattr(self.model.config, "training_history", None) or []
+        output = super().train(*args, **kwargs)
+        self._record((self.args.load_best_model_at_end and self.state.best_global_step) or self.state.global_step)
+        if self.lora_rank and not self.is_fsdp_enabled:  # Under FSDP, no process holds the whole model.
+            self.model = self.model_wrapped = self.merge_lora()
+        self.model.eval()
+        return output
+
+    def _record(self, steps: int) -> None:
+        self.model.config.training_history = [*self._earlier_runs, {**self.description, "steps": steps}]
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        self._record(self.state.global_step)
+        super()._save_checkpoint(*args, **kwargs)
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         if not self.args.should_save:
             return
         folder = Path(output_dir or self.args.output_dir)
-        self.before_saving()
         self.processing_class.save_pretrained(folder)
-        if isinstance(self.model, PeftModel):
-            _save_adapter(self.model, str(self.adapter_base), folder, state_dict)
-        else:
+        if not isinstance(self.model, PeftModel):
             self.model.save_pretrained(folder, state_dict=state_dict)
+            return
+        tensors = get_peft_model_state_dict(self.model, state_dict, save_embedding_layers=False)
+        save_file(tensors, folder / ADAPTER_FILE, metadata={"format": "pt"})
+        if self.adapter.base:
+            self.save_beside_adapter(self.model.get_base_model(), folder)
+        else:  # The base may exist only in memory. The adapter's file then serves for resuming.
+            weights = self.merged_weights(state_dict or self.model.state_dict())
+            self.model.get_base_model().save_pretrained(folder, state_dict=weights)
+
+    def save_beside_adapter(self, model: Any, folder: Path) -> None:
+        """peft's own `adapter_config.json` would make the Auto classes load the bare base in place of this config."""
+        base = str(self.adapter.base)
+        config = model.config.to_diff_dict() | {
+            "adapter_base": os.fspath(Path(base).resolve()) if Path(base).exists() else base,
+            "adapter_scale": float(self.adapter.scale),
+            "architectures": [own_class(model).__name__],
+        }
+        type(model.config).from_dict(config).save_pretrained(folder)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        if self.lora_rank and not self.is_fsdp_enabled:  # Trainer would prefer any merged weights to the adapter.
+            self.model.load_adapter(resume_from_checkpoint, "default", is_trainable=True)
+        else:
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
 
     def _save_rng_state(self, output_dir: str) -> None:
         """The file that marks a checkpoint as whole comes next, so every process must have written its part."""
         super()._save_rng_state(output_dir)
         self.accelerator.wait_for_everyone()
-
-
-def _save_adapter(adapted: PeftModel, base: str, folder: Path, state_dict: dict[str, Tensor] | None) -> None:
-    """peft's own `adapter_config.json` would make the Auto classes load the bare base in place of this config."""
-    model: PreTrainedModel = adapted.get_base_model()
-    tensors = get_peft_model_state_dict(adapted, state_dict, save_embedding_layers=False)
-    save_file(tensors, folder / ADAPTER_FILE, metadata={"format": "pt"})
-    if isinstance(model, GenKSModel):
-        model.save_ranker(folder)
-        model.generation_config.save_pretrained(folder)
-    if isinstance(model, CompleteCheckpointMixin):
-        model.save_code(folder)
-    where = os.fspath(Path(base).resolve()) if Path(base).exists() else base
-    config = {**model.config.to_diff_dict(), "adapter_base": where, "architectures": [own_class(model).__name__]}
-    type(model.config).from_dict(config).save_pretrained(folder)
 
 
 def public_name(name: str | None) -> str | None:

@@ -1,17 +1,20 @@
 """A `Trainer` whose losses and metrics are the same however a batch is split among processes and accumulation steps."""
 
+import copy
+import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import gather_object
-from datasets import Dataset
+from datasets import Dataset, Features
 from torch import Tensor, nn
 from transformers import TrainingArguments
-from transformers.trainer_utils import EvalLoopOutput
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from .batching import STRATEGIES, Collator, EpochSampler, collate_with_fillers, with_fillers
+from .encoding import Encoder, count_replies, encode_turns, validated
 from .saving import SavingTrainer
 
 Batch = dict[str, Tensor]
@@ -24,35 +27,92 @@ class Measured(NamedTuple):
     right: dict[str, Tensor]
 
 
-class TurnTrainer(SavingTrainer):
-    """The loss is a sum of parts, each divided by how many things it counts in the whole global batch."""
+def say(args: TrainingArguments, text: str) -> None:
+    if args.should_log:
+        print(text, file=sys.stderr)
 
+
+def processor_of(model: nn.Module, given: Any) -> Any:
+    """It becomes the model's own, so that the model is saved with the processor that it was trained with."""
+    model.processor = given or getattr(model, "processor", None)
+    if model.processor is None:
+        raise ValueError("This model was not loaded from a checkpoint, so pass its processor as processing_class.")
+    return model.processor
+
+
+def _suited(given: TrainingArguments | None) -> TrainingArguments:
+    args = copy.copy(given or TrainingArguments())
+    if args.label_smoothing_factor:
+        raise ValueError("label_smoothing_factor is not supported: these models compute their own losses.")
+    args.remove_unused_columns, args.label_names = False, ["labels"]
+    args.dataloader_pin_memory &= args.device.type == "cuda"
+    args._n_gpu = min(args.n_gpu, 1)  # DataParallel would cut across our batches. Use `accelerate launch`.
+    if args.train_sampling_strategy not in STRATEGIES:
+        args.train_sampling_strategy = "group_by_length"
+    return args
+
+
+class TurnTrainer(SavingTrainer):
+    """The loss is a sum of parts, each divided by how many things it counts in the whole global batch.
+
+    `encode` makes examples with the class's `features` from one dialogue's turns, and `collate` makes a batch of them.
+    """
+
+    features: Features
     loss_parts: tuple[str, ...] = ("loss",)
+    why_skipped = "they have no target, or a gold sentence outside their pool (`kgd prepare --mine-pools` builds pools)"
 
     def __init__(
         self,
         model: nn.Module,
-        args: TrainingArguments,
+        args: TrainingArguments | None,
+        train_dataset: Dataset | None,
+        eval_dataset: Dataset | None,
+        encode: Encoder,
         collate: Collator,
-        train: Dataset,
-        validation: Dataset | None,
+        last_turn_only: bool = False,
+        preprocessing_num_workers: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if args.train_sampling_strategy not in STRATEGIES:
-            args.train_sampling_strategy = "group_by_length"
-
-        def filled(examples: Dataset, batch_size: int) -> Dataset:
-            return with_fillers(examples, batch_size * args.world_size if args.world_size > 1 else 1)
-
+        self.args = args = _suited(args)
+        self._encode, self._last_turn_only, self._workers = encode, last_turn_only, preprocessing_num_workers
+        self._eval_dialogues = eval_dataset
         super().__init__(
             model,
             args,
             data_collator=partial(collate_with_fillers, collate),
-            train_dataset=filled(train, args.train_batch_size),
-            eval_dataset=validation and filled(validation, args.eval_batch_size),
+            train_dataset=self._examples(train_dataset, "training", args.train_batch_size),
+            eval_dataset=self._examples(eval_dataset, "validation", args.eval_batch_size),
             **kwargs,
         )
         self.model_accepts_loss_kwargs = False
+
+    def _examples(self, dialogues: Dataset | None, name: str, batch_size: int) -> Dataset | None:
+        if dialogues is None:
+            return None
+        with self.args.main_process_first():
+            dialogues = validated(dialogues)
+            examples = encode_turns(dialogues, self._encode, self.features, self._last_turn_only, self._workers, name)
+        used = sum(examples["turns"]) if "turns" in examples.column_names else len(examples)
+        total = count_replies(dialogues, self._last_turn_only)
+        if not used:
+            raise ValueError(f"None of the {total} {name} turns can be used: {self.why_skipped}.")
+        skipped = f"; {total - used} skipped: {self.why_skipped}" if used < total else ""
+        say(self.args, f"{used} {name} turns{skipped}.")
+        return with_fillers(examples, batch_size * self.args.world_size if self.args.world_size > 1 else 1)
+
+    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        output = super().train(*args, **kwargs)
+        self.require_finite_weights()
+        return output
+
+    def evaluate(self, eval_dataset: Dataset | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        """The loss and the model's own metrics on some dialogues: by default, the trainer's `eval_dataset`."""
+        self._evaluated = self._eval_dialogues if eval_dataset is None else eval_dataset
+        return super().evaluate(self._examples(eval_dataset, "validation", self.args.eval_batch_size), *args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("For predictions, use the pipeline or kgd.evaluation.evaluate.")
 
     def measure(self, model: nn.Module, inputs: Batch) -> Measured:
         raise NotImplementedError
@@ -61,7 +121,7 @@ class TurnTrainer(SavingTrainer):
         """`(turns, parts)`: what each turn adds to each part's divisor."""
         return labels.new_ones(len(labels), 1)
 
-    def more_metrics(self) -> dict[str, float]:
+    def more_metrics(self, dialogues: Dataset) -> dict[str, float]:
         return {}
 
     @property
@@ -120,16 +180,17 @@ class TurnTrainer(SavingTrainer):
     def evaluation_loop(self, batches: Iterable[Batch], metric_key_prefix: str = "eval", **_: Any) -> EvalLoopOutput:
         model = self.model.eval()
         self.callback_handler.eval_dataloader = batches  # For the progress bar.
-        sums = []
+        sums: list[dict[str, Any]] = []
         for inputs in batches:
             real = inputs.pop("real")
             losses, right = self.measure(model, inputs)
-            values = {"turns": real, "losses": losses.double(), "counts": self.count(inputs["labels"]), **right}
-            sums.append({name: value[real].sum(0).cpu() for name, value in values.items()})
+            values = {"turns": real, "losses": losses, "counts": self.count(inputs["labels"]), **right}
+            # Summed by NumPy, since Apple's GPUs have no float64.
+            sums.append({name: value[real].cpu().numpy().sum(0, dtype=float) for name, value in values.items()})
             self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         sums = gather_object(sums)
-        total = {name: torch.stack([batch[name] for batch in sums]).sum(0) for name in sums[0]}
-        turns, loss = int(total.pop("turns")), (total.pop("losses") / total.pop("counts").clamp(min=1)).sum()
+        total = {name: sum(batch[name] for batch in sums) for name in sums[0]}
+        turns, loss = int(total.pop("turns")), (total.pop("losses") / total.pop("counts").clip(min=1)).sum()
         metrics = {"loss": float(loss), "turns": turns, **{name: 100 * int(n) / turns for name, n in total.items()}}
-        metrics = {f"{metric_key_prefix}_{name}": value for name, value in (metrics | self.more_metrics()).items()}
-        return EvalLoopOutput(None, None, metrics, turns)
+        metrics |= self.more_metrics(self._evaluated)
+        return EvalLoopOutput(None, None, {f"{metric_key_prefix}_{name}": n for name, n in metrics.items()}, turns)
