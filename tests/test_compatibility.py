@@ -115,7 +115,7 @@ def test_predictions_cut_in_half_are_resumed(command, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_predictions_compare_as_equal_to_new_ones(command, model):
     old = f"{model}-predictions.jsonl"
-    command("evaluate", model, "prepared", "--predictions", "new.jsonl")
+    command("evaluate", model, "prepared", "--predictions", "new.jsonl", "--no-courtesies")
     shutil.copy(old, "same.jsonl")
     with_new, with_itself = (command("compare", old, other, "--json") for other in ("new.jsonl", "same.jsonl"))
     assert with_new["turns"] == recorded(f"{model}-report.json")["turns"]
