@@ -86,10 +86,8 @@ def test_a_trainer_resumes_lora_on_a_model_that_was_never_saved(new_trainer, tmp
 
 def test_a_trainer_takes_the_models_own_processor_and_names_mistakes(genks_folder, sample, tmp_path):
     chat, args, dialogues = kgd.load(genks_folder), TrainingArguments(tmp_path), Dataset.from_list(sample)
-    chat.model.processor = None
     with pytest.raises(ValueError, match="processing_class"):
-        GenKSTrainer(chat.model, args, dialogues)
-    chat.model.processor = chat.processor
+        GenKSTrainer(kgd.GenKSModel(chat.model.config), args, dialogues)
     with pytest.raises(TypeError, match="not as a list"):
         GenKSTrainer(chat.model, args, sample)
     with pytest.raises(kgd.DialogueError, match="row 1"):
@@ -185,6 +183,7 @@ def test_an_adapter_keeps_its_scale_when_trained_further(train, monkeypatch, scr
     second = train(script, "--lora_rank 4 --max_steps 1 --learning_rate 0 --model_name_or_path", first / "checkpoint-2")
     torch.testing.assert_close(load_file(second / "model.safetensors"), load_file(first / "model.safetensors"))
     assert AutoConfig.from_pretrained(second / "checkpoint-1").adapter_scale == 0.5
+    torch.testing.assert_close(loaded(script, second / "checkpoint-1").state_dict(), loaded(script, first).state_dict())
     assert getattr(AutoConfig.from_pretrained(second), "adapter_scale", None) is None
 
 

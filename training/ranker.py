@@ -51,7 +51,7 @@ _DEMONSTRATION = {"output_dir": "runs/demo-ranker", "lora_rank": 16, "dropout": 
 _ALWAYS_FIT = 10
 """Within GenKS's default limits, a passage of up to this many sentences is never cut further."""
 
-Passages = Callable[[Turn], list[Passage]]
+Passages = Callable[[Turn], Sequence[Passage]]
 
 
 @dataclass
@@ -88,14 +88,10 @@ def _served_passages(arguments: RankerArguments, given: Mapping[str, Any]) -> Pa
     name = resolve(arguments.genks or "facebook/bart-base")
     size: dict[str, Any] = {"max_passage_sentences": arguments.max_passage_sentences or None}
     if not isinstance(AutoConfig.from_pretrained(name, trust_remote_code=False), GenKSConfig):
-        return partial(_fitted_passages, GenKSProcessor.from_backbone(name, **size))
+        return GenKSProcessor.from_backbone(name, **size).passages
     processor = GenKSProcessor.from_pretrained(name, **(size if "max_passage_sentences" in given else {}))
     arguments.max_passage_sentences = processor.max_passage_sentences or 0  # For the card.
-    return partial(_fitted_passages, processor)
-
-
-def _fitted_passages(processor: GenKSProcessor, turn: Turn) -> list[Passage]:
-    return processor._fitted(cut_passages(turn.pool, processor.max_passage_sentences))
+    return processor.passages
 
 
 def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter]:
