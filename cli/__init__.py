@@ -1,6 +1,7 @@
 """The `kgd` command. It is a package of its own so that arguments are parsed before `kgd`, and torch, are imported."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -70,6 +71,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--glove", metavar="FILE", help="word vectors for the embedding metrics")
     add("--predictions", metavar="FILE", help="write each turn here as it is made, and resume from it")
     add("--ranker", metavar="MODEL", help="a passage ranker in place of a GenKS checkpoint's own")
+    add("--max-sentences", type=int, metavar="N", help="the most that a reply may rest on")
+    add("--min-confidence", type=float, metavar="P", help="decline where the answer's confidence is lower")
+    add("--no-courtesies", dest="courtesies", action="store_false", help="let the model answer greetings and thanks")
     add("--batch-size", type=int, default=8, metavar="N")
     add("--device", help=_DEVICE)
     add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
@@ -109,6 +113,9 @@ def _add_hub_flags(add: Callable[..., object]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # On Windows, a pipe's default encoding lacks most letters.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     arguments = vars(_parser().parse_args(argv))
     name, as_json = arguments.pop("command"), arguments.pop("json", False)
     try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat, zip_longest
 from typing import Literal, NamedTuple
 
+from ..limits_kgd import require_within
 from .sizing import AIM, grouped, sentences_of, size
 
 Note = Callable[[str], object]
@@ -12,16 +13,19 @@ Note = Callable[[str], object]
 
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*\w{0,3}")
 _LONGEST_ROW_NAME = 15
+_LONGEST_VALUE = 3
 _WIDEST_SPAN = 50
+_MOST_COLUMNS = 1_000
 
 
 class Block(NamedTuple):
     """A stretch of a file. A numbered `item` has its number in its text, and a `term` is what a definition defines.
 
     A heading's `level` counts from 1. Any other block's is the number of items and terms that it stands inside.
+    A `table` has no text, and keeps the rows after it apart from those of a table just before.
     """
 
-    kind: Literal["heading", "paragraph", "item", "term", "row", "code"]
+    kind: Literal["heading", "paragraph", "item", "term", "table", "row", "code"]
     text: str
     level: int = 0
     page: int | None = None
@@ -65,9 +69,14 @@ def ordinal(number: int, style: str) -> str:
     return roman + digits[number % 10] if style == "i" else (roman + digits[number % 10]).upper()
 
 
+def is_figure(cell: str) -> bool:
+    """A number, price, time or date, but not a year, which often names a column."""
+    return bool(_FIGURE.fullmatch(cell.strip()))
+
+
 def reads_like_header(row: Sequence[str]) -> bool:
     """A wrong guess would make false facts. So two columns never have one, nor has a row with a figure but a year."""
-    return len(row) > 2 and not any(_FIGURE.fullmatch(cell.strip()) for cell in row)
+    return len(row) > 2 and not any(map(is_figure, row))
 
 
 def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> Iterator[Block]:
@@ -78,6 +87,7 @@ def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> I
         for cell in line:
             while left in grid[top]:
                 left += 1
+            require_within(left, _MOST_COLUMNS, "columns in a table", at_least=True)
             for row in grid[top : top + cell.rows]:
                 row |= dict.fromkeys(range(left, left + min(cell.columns, _WIDEST_SPAN)), cell.text.strip())
     rows = [[row.get(column, "") for column in range(1 + max(row, default=0))] for row in grid]
@@ -87,6 +97,7 @@ def spanned_table(lines: Sequence[Sequence[Cell]], header_rows: int | None) -> I
     if header_rows:
         columns = zip_longest(*rows[:header_rows], fillvalue="")
         rows[:header_rows] = [[" ".join(dict.fromkeys(column)) for column in columns]]
+    yield Block("table", "")
     yield from (Block("row", row) for row in table_rows(rows, None if header_rows is None else bool(header_rows)))
 
 
@@ -100,7 +111,11 @@ def table_rows(rows: Sequence[Sequence[str]], has_header: bool | None = None) ->
     if len(rows) > 1 and any(rows[0]) and (reads_like_header(rows[0]) if has_header is None else has_header):
         header, *rows = rows
     for row in rows:
-        cells = [(name, cell) for name, cell in zip(chain(header, repeat("")), row, strict=False) if cell]
+        cells = [
+            (name, cell)
+            for name, cell, before in zip(chain(header, repeat("")), row, ["", *row], strict=False)
+            if cell and (name or cell != before or size(cell) <= _LONGEST_VALUE)  # Longer, it spans and is said once.
+        ]
         yield from map((": " if len(row) == 2 and not header else "; ").join, _row_parts(cells))
 
 
@@ -109,7 +124,7 @@ def _row_parts(cells: Sequence[tuple[str, str]]) -> list[list[str]]:
     if sum(map(size, texts)) <= AIM:
         return [texts]
     # A row is named by its first cell, and by the next too if the first is only a number.
-    leading = texts[: 2 if _FIGURE.fullmatch(cells[0][1]) and size(" ".join(texts[:2])) <= _LONGEST_ROW_NAME else 1]
+    leading = texts[: 2 if is_figure(cells[0][1]) and size(" ".join(texts[:2])) <= _LONGEST_ROW_NAME else 1]
     if size(leading[0]) > _LONGEST_ROW_NAME or len(leading) == len(cells):
         name, rest = [" ".join(texts[0].split()[:_LONGEST_ROW_NAME])[:150] + " \u2026"], cells
     else:

@@ -20,7 +20,8 @@ UNSEEN_TAGS = {
     "template",
 }
 _ROLES = {"banner", "complementary", "contentinfo", "navigation", "search"}
-_NAMES = {"breadcrumb", "breadcrumbs", "cookie-banner", "nav", "navbar", "navigation", "toc", "toctree-wrapper"}
+_NAMES = {"breadcrumb", "breadcrumbs", "cookie-banner", "nav", "navbar", "navigation", "toc", "navheader", "navfooter"}
+_SIGNPOSTS = {"footnote-backref", "footnote-reference", "headerlink", "toctree-wrapper", "viewcode-link"}
 _COMMENTS = {"comments", "comments-area", "comment-list", "commentlist", "disqus_thread"}
 _TEXT_OUTSIDE_LINKS = ".//text()[not(ancestor::a[not(starts-with(@href, 'mailto:') or starts-with(@href, 'tel:'))])]"
 _IN_CONTENT = "ancestor::article | ancestor::main | ancestor::section | ancestor::*[@role='main']"
@@ -29,7 +30,9 @@ _IN_CONTENT = "ancestor::article | ancestor::main | ancestor::section | ancestor
 def is_unseen(element: HtmlElement) -> bool:
     """Hidden or struck out, or only a way to another place in the same text."""
     style = element.get("style", "")
-    if element.tag in UNSEEN_TAGS or "line-through" in style or "headerlink" in element.classes:
+    if element.tag in UNSEEN_TAGS or "line-through" in style or _SIGNPOSTS.intersection(element.classes):
+        return True
+    if re.search(r"\b(pagebreak|noteref|backlink)\b", f"{element.get('epub:type')} {element.get('role')}"):
         return True
     if element.get("hidden") is not None or re.search(r"display:\s*none", style):
         return element.get("role") not in ("region", "tabpanel")  # A folded answer or tab is still content.
@@ -63,4 +66,10 @@ def _holds_only_links(element: HtmlElement) -> bool:
 
 
 def _is_introduced(element: HtmlElement) -> bool:
-    return element.xpath("normalize-space(preceding::text()[normalize-space()][1])").endswith(":")
+    """The text just before the list, or before the box around it, ends in a colon."""
+    for box in (element, element.getparent()):
+        before = box.getprevious()
+        text = box.xpath("string(../text())") if before is None else before.text_content() + (before.tail or "")
+        if text.strip():
+            return text.rstrip().endswith(":")
+    return False

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from itertools import accumulate
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..dialogue_kgd import DialogueError, validate_document
 from ..files.records import read_json_values
-from ..files.text import read_text
+from ..files.text import legacy_encoding, read_text
 from ..limits_kgd import MAX_FILE_BYTES, MAX_FILES, require_within
 from ..overlap_kgd import words
 from ..turns_kgd import split_documents
@@ -24,7 +25,11 @@ _READERS = {
     ".md .markdown": ("markdown", "markdown_blocks", "text"),
     ".rst": ("rst", "rst_blocks", "text note"),
     ".html .htm .xhtml": ("html", "html_blocks", "path encoding"),
-    ".docx": ("word", "word_blocks", "path note"),
+    ".docx": ("word", "word_blocks", "path"),
+    ".csv .tsv": ("grids", "csv_blocks", "path encoding note"),
+    ".xlsx .xlsm": ("excel", "excel_blocks", "path note"),
+    ".pptx": ("slides", "slide_blocks", "path note"),
+    ".epub": ("epub", "epub_blocks", "path note"),
     ".pdf": ("pdf", "pdf_blocks", "path note"),
     ".png .jpg .jpeg .tif .tiff": ("pdf", "image_blocks", "path note"),
 }
@@ -120,10 +125,15 @@ def read_documents(
 def _places(path: Path, name: Path, root: Path | None) -> list[str]:
     """The folders below `root` and then the file, in words, without the numbers that only put files in order."""
     folders = path.parent.relative_to(root).parts if root and path.parent.is_relative_to(root) else ()
-    stem = Path(name.name.removesuffix(".gz")).stem
+    stem = _unwrapped(name).stem
     stem = (stem.lower() in ("index", "readme") and name.parent.name) or stem
     parts = (os.fsencode(part).decode(errors="replace") for part in (*folders, stem))
     return [re.sub(r"^0\d*[-_. ]+(?=[^\W\d])|_|(?<=[^\W\d])-(?=[^\W\d])", " ", part).strip() or part for part in parts]
+
+
+def _unwrapped(path: Path) -> Path:
+    """The name without `.gz`, or the `.txt` that Sphinx adds to the sources that it publishes."""
+    return Path(re.sub(r"(?i)((?<=\.rst)\.txt)?(\.gz)?$", "", path.name, count=1))
 
 
 def _context(places: Sequence[str], headings: Sequence[str]) -> str:
@@ -135,7 +145,7 @@ def _context(places: Sequence[str], headings: Sequence[str]) -> str:
 
 
 def _sections(path: Path, encoding: str | None, note: Note) -> Iterator[Section]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix or ".txt"
+    suffix = _unwrapped(path).suffix.lower() or ".txt"
     if not path.is_file():
         raise ValueError("it is not a file that can be opened")
     if suffix not in SUFFIXES:
@@ -144,17 +154,22 @@ def _sections(path: Path, encoding: str | None, note: Note) -> Iterator[Section]
     if not length:
         return
     if suffix in _JSON:
-        yield from _json_sections(path)
+        yield from _json_sections(path, encoding)
         return
     module, reader, takes = _BY_SUFFIX[suffix]
     given = {"path": path, "encoding": encoding, "note": note}
-    arguments = [read_text(path, encoding) if name == "text" else given[name] for name in takes.split()]
+    arguments = [_as_typed(read_text(path, encoding)) if name == "text" else given[name] for name in takes.split()]
     yield from sections(getattr(import_module(f".{module}", __package__), reader)(*arguments))
 
 
-def _json_sections(path: Path) -> Iterator[Section]:
+def _as_typed(text: str) -> str:
+    """Without a word processor's fixed spaces, which hide the marks of a list or a heading."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+
+
+def _json_sections(path: Path, encoding: str | None) -> Iterator[Section]:
     """Each record is a document, or holds some under `documents`, as a dialogue does."""
-    for line, record in read_json_values(path):
+    for line, record in read_json_values(path, legacy_encoding(path, encoding)):
         held = record.get("documents") if isinstance(record, Mapping) else None
         for value in held if isinstance(held, Sequence) and not isinstance(held, str) else [record]:
             given = value if isinstance(value, Mapping) else {}

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.utils import validate_repo_id
 from transformers import HfArgumentParser, TrainingArguments
 
 from ..corpora import prepare
 from ..corpora.loading import Splits
 from ..evaluation import evaluate
+from ..publishing.metadata import check_licence
 from ..publishing.upload import check_access, publish
 from ..training.diffks import DiffKSArguments, train_diffks
 from ..training.genks import GenKSArguments, train_genks
@@ -41,14 +43,19 @@ def release(
 ) -> dict[str, Any]:
     """`flags` holds more training flags, under `diffks`, `genks` and `ranker`."""
     repositories = {model: f"{namespace}/{model}-{corpus}" for model in models}
+    check_licence(license)
+    for repository in repositories.values():
+        validate_repo_id(repository)
     if not dry_run:
         check_access(next(iter(repositories.values())))
     if glove and not Path(glove).is_file():
         raise FileNotFoundError(f"{glove}: no such file.")
-    for script, given in (flags or {}).items():
-        HfArgumentParser(
-            [_ARGUMENTS[script], TrainingArguments], prog=f"--{script}-flags", allow_abbrev=False
-        ).parse_args(given)
+    parsed = {
+        script: HfArgumentParser([kind, TrainingArguments], prog=f"--{script}-flags", allow_abbrev=False).parse_args(
+            (flags or {}).get(script, ())
+        )
+        for script, kind in _ARGUMENTS.items()
+    }
     data = Path(output, corpus)
     if not (data / "README.md").is_file():
         for note in prepare(corpus, source=source, output=data)["notes"]:
@@ -68,7 +75,8 @@ def release(
     for model, repository in repositories.items():
         if model == "genks":
             is_trained = is_finished(Path(output, f"genks-{corpus}"))  # Then it holds its ranker.
-            folder = train(model, *([] if is_trained else ["--ranker", str(train("ranker"))]))
+            served_by = ["--genks", parsed["genks"].model_name_or_path]
+            folder = train(model, *([] if is_trained else ["--ranker", str(train("ranker", *served_by))]))
         else:
             if not glove:
                 _say("No --glove: DiffKS's embeddings start at random, unlike the paper's.")

@@ -46,9 +46,11 @@ ROOT = Path(__file__).parents[1]
 
 def within_rounding(replies):
     """For a model read from another file: how its weights are aligned in memory can change a score's last digit."""
-    return [
-        {**reply, "knowledge": [pytest.approx(cited, abs=1e-5) for cited in reply["knowledge"]]} for reply in replies
-    ]
+    if isinstance(replies, dict):
+        return {name: within_rounding(value) for name, value in replies.items()}
+    if isinstance(replies, list):
+        return list(map(within_rounding, replies))
+    return pytest.approx(replies, abs=1e-5) if isinstance(replies, float) else replies
 
 
 @pytest.fixture(scope="session")
@@ -218,7 +220,7 @@ def chat(checkpoint):
 def tiny_flags(tiny_bart, tiny_ranker):
     return {
         "genks": ["--model_name_or_path", str(tiny_bart), "--max_reply_tokens", "24"],
-        "ranker": ["--model_name_or_path", str(tiny_ranker)],
+        "ranker": ["--model_name_or_path", str(tiny_ranker), "--genks", str(tiny_bart)],
         "diffks": ["--encoder_size", "8", "--decoder_size", "8", "--vocab_size", "200"],
     }
 

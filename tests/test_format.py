@@ -35,6 +35,10 @@ SAVED = {
     "role aliases": LINES.replace('"user"', '"Human"').replace('"assistant"', '"GPT"').encode(),
     "numeric ids and nulls": LINES.replace('"id": "8"', '"id": 8, "topic": null, "documents": null').encode(),
     "text parts": LINES.replace('"Yes."', '[{"type": "text", "text": "Yes."}]').encode(),
+    "NaN and a typed tab, in an array": json.dumps([{**CLEAN[0], "x": float("nan"), "y": "\t"}, CLEAN[1]], indent=1)
+    .replace("\\t", "\t")
+    .encode(),
+    "files joined, each with a bom": b"".join(json.dumps([dialogue]).encode("utf-8-sig") for dialogue in CLEAN),
     "extra fields": LINES.replace('"id"', '"created": 1, "id"').encode(),
 }
 
@@ -133,8 +137,8 @@ def test_prepared_splits_load_with_plain_datasets(command, write_jsonl, tmp_path
     plain = datasets.load_dataset(str(tmp_path / "out"))
     assert {split: len(rows) for split, rows in plain.items()} == {"train": 1, "validation": 2}
     assert plain["validation"][0]["documents"] == [
-        {"title": "1984-01-02", "sentences": ["Café “tea” costs €3.", "It is hot."]},
-        {"title": "", "sentences": ["1984"]},
+        {"title": "1984-01-02", "sentences": ["Café “tea” costs €3.", "It is hot."], "kinds": None},
+        {"title": "", "sentences": ["1984"], "kinds": None},
     ]
     assert load_dialogues(plain)["validation"].to_list() == read(tmp_path, LINES.encode())
 
