@@ -50,7 +50,7 @@ def scores(replies):
 @pytest.mark.parametrize("seed", range(8))
 def test_any_batch_gets_the_replies_of_plain_generate(copier, genks_folder, seed):
     generator = random.Random(seed)
-    chat = kgd.load(copier if seed % 4 else genks_folder)
+    chat = kgd.load(copier if seed % 4 else genks_folder, courtesies=False)
     chat.model.config.focus = seed % 3 > 0
     if seed % 2:
         chat.model.config.declining_token_ids = generator.sample(range(chat.model.config.vocab_size), 600)
@@ -155,3 +155,17 @@ def test_what_fast_cannot_do_is_named(copier, diffks_folder, command, monkeypatc
         adapted(TURNS[0], fast=True)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install onnx onnxruntime" in command("chat", "--model", copier, "--fast", fails=True)
+
+
+def test_onnx_runtime_is_told_not_to_report_home_before_it_is_imported(genks_folder, new_process):
+    code = """
+import os, sys, kgd
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.meta_path.insert(0, Watcher())
+kgd.load(sys.argv[1], fast=True)
+"""
+    assert new_process(code, genks_folder).split()[-1] == "1"
