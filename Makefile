@@ -27,7 +27,7 @@ test-package: install
 test-lowest:
 	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/python -m pip install uv
-	grep -iE '^(build|fpdf2|hypothesis|mypy|playwright|pytest|python-docx|ruff)==' constraints.txt > $(LOWEST)/tools.txt
+	grep -iE '^(build|fpdf2|hypothesis|mypy|openai|playwright|pytest|python-docx|ruff)==' constraints.txt > $(LOWEST)/tools.txt
 	$(LOWEST)/bin/uv pip install --python $(LOWEST)/bin/python --resolution lowest-direct --upgrade \
 		--constraint $(LOWEST)/tools.txt --editable ".[dev]"
 	$(LOWEST)/bin/pytest -m "not package"

@@ -21,6 +21,7 @@ setup(
         "kgd.files": ["sample.jsonl"],
         "kgd.training": ["recipes/*.yaml"],
         "kgd.publishing": ["*.md"],
+        "kgd.serving": ["page/*"],
     },
     include_package_data=False,
     cmdclass={"build_py": BuildWithoutSetup},

@@ -12,6 +12,8 @@ from .terminal import printable
 
 _DEVICE = "such as cpu or cuda (default: an accelerator if there is one)"
 _LOCATION = "a folder, or s3://BUCKET/PREFIX"
+_HOST = "default: 127.0.0.1, which only this machine can reach"
+_ALLOW_HOST = "a name that the server is reached by, besides localhost and IP addresses"
 _SCRIPTS = ("genks", "ranker", "diffks")
 _DATA = "a corpus name, a file, a folder of splits or a Hub dataset"
 
@@ -29,17 +31,26 @@ def _parser() -> argparse.ArgumentParser:
     add = command(
         "chat", "answer questions from your documents, citing the sentence used", "a line for each reply"
     ).add_argument
-    add(
-        "paths", nargs="*", type=Path, metavar="PATH", help="files and folders of text, Markdown, HTML, PDF, DOCX, JSON"
-    )
-    add("--model", default="starter", help="a folder or a Hub id (default: starter)")
+    _add_answering_flags(add)
     add("--web", action="store_true", help="serve a page, where documents can also be added")
-    add("--host", default="127.0.0.1", help="for --web (default: 127.0.0.1, which only this machine can reach)")
+    add("--host", default="127.0.0.1", help=f"for --web ({_HOST})")
     add("--port", type=int, help="for --web (default: 7860, or the next that is free)")
-    add("--device", help=_DEVICE)
-    add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
-    add("--index", metavar="LOCATION", help=f"answer from this index, after updating it with any PATH: {_LOCATION}")
-    _add_reading_flags(add)
+    add("--allow-host", action="append", default=[], metavar="NAME", help=f"for --web: {_ALLOW_HOST}")
+
+    summary = "answer over HTTP: OpenAI's chat completions, and MCP"
+    add = commands.add_parser("serve", help=summary, description=summary, allow_abbrev=False).add_argument
+    _add_answering_flags(add)
+    add("--host", default="127.0.0.1", help=f"{_HOST}; another needs --api-key or --no-auth")
+    add("--port", type=int, default=8000, help="default: 8000; with 0, any that is free")
+    add("--api-key", metavar="KEY", help="which every client must send (default: $KGD_API_KEY)")
+    add("--no-auth", action="store_true", help="serve other machines even without a key")
+    add("--allow-host", action="append", default=[], metavar="NAME", help=_ALLOW_HOST)
+    add("--allow-origin", action="append", default=[], metavar="URL", help="a site whose pages may call the server")
+    add("--manage-documents", action="store_true", help="let clients list, add and remove documents")
+    add("--max-queue", type=int, default=64, metavar="N", help="questions in hand before a 429 (default: 64)")
+
+    summary = "give an agent tools to search, answer and check, over standard input and output"
+    _add_answering_flags(commands.add_parser("mcp", help=summary, description=summary, allow_abbrev=False).add_argument)
 
     add = command("index", "create an index of your documents, or bring it up to date").add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="files and folders; the index's other files stay in it")
@@ -122,6 +133,19 @@ def _parser() -> argparse.ArgumentParser:
 def _add_embedder_flag(add: Callable[..., object]) -> None:
     summary = "for search by meaning: a folder, a Hub id, or none (default: the index's own, or intfloat/e5-small-v2)"
     add("--embedder", default=os.environ.get("KGD_EMBEDDER") or None, metavar="MODEL", help=summary)
+
+
+def _add_answering_flags(add: Callable[..., object]) -> None:
+    add(
+        "paths", nargs="*", type=Path, metavar="PATH", help="files and folders: text, Markdown, HTML, PDF, Office, JSON"
+    )
+    add("--index", metavar="LOCATION", help=f"answer from this index, after updating it with any PATH: {_LOCATION}")
+    add("--model", default="starter", help="a folder or a Hub id (default: starter)")
+    add("--device", help=_DEVICE)
+    add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
+    add("--max-sentences", type=int, metavar="N", help="the most that a reply may rest on")
+    add("--min-confidence", type=float, metavar="P", help="decline where the answer's confidence is lower")
+    _add_reading_flags(add)
 
 
 def _add_reading_flags(add: Callable[..., object]) -> None:

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import kgd
-from kgd.devices_kgd import choose_device
 from kgd.files.text import decoded
 from kgd.limits_kgd import MAX_MESSAGE_CHARACTERS
 from kgd.serving.conversation import Conversation, runners_up, source_of
 
-from .sources import hide_loading_bars, note, open_collection, sample_collection
+from .sources import load_chat, note, open_collection, sample_collection
 from .terminal import printable
 
 _HELP = """\
@@ -37,22 +35,24 @@ def chat(
     index: str | None = None,
     embedder: str | None = None,
     encoding: str | None = None,
+    allow_host: Sequence[str] = (),
+    **options: Any,
 ) -> None:
     if web and as_json:
         raise ValueError("--json is for the terminal, and does not go with --web.")
     if port is not None and not 0 < port < 2**16:
         raise ValueError(f"--port must be from 1 to 65535, not {port}.")
     if web:
-        from kgd.serving.web import serve
+        from . import serve
 
-        collection = open_collection(paths, index, embedder, encoding, device)
-        serve(_load(model, device, fast), collection, host, port)
+        sources = {"paths": paths, "index": index, "embedder": embedder, "encoding": encoding}
+        serve.web(host, port, allow_host, **sources, model=model, device=device, fast=fast, **options)
         return
     if paths or index is not None:
         collection = open_collection(paths, index, embedder, encoding, device)
     else:
         collection = sample_collection(embedder, device)
-    conversation = Conversation(_load(model, device, fast), collection)
+    conversation = Conversation(load_chat(model, device, fast, **options), collection)
     interactive = sys.stdin.isatty()
     if interactive:
         note("Ask a question, or type /help.")
@@ -76,11 +76,6 @@ def chat(
                 print(json.dumps({"error": str(error)}), flush=True)
     if failures and not interactive:
         raise ValueError(f"{failures} of the input's lines failed.")
-
-
-def _load(model: str, device: str | None, fast: bool) -> Any:
-    hide_loading_bars()
-    return kgd.load(model, device=choose_device(device, fast), fast=fast)
 
 
 def _typed() -> Iterator[str]:

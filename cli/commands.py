@@ -87,6 +87,8 @@ def run(name: str, arguments: dict[str, Any], as_json: bool) -> None:
         from .chat import chat
 
         chat(**arguments, as_json=as_json)
+    elif name in ("serve", "mcp"):
+        getattr(import_module(".serve", __package__), name)(**arguments)
     elif name == "train":
         script = arguments["script"]
         getattr(import_module(f"kgd.training.{script}"), f"train_{script}")(arguments["flags"])

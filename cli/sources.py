@@ -1,13 +1,15 @@
-"""The collection that a command answers from: files read into memory, or a lasting index."""
+"""The model that a command answers with, and its collection: files read into memory, or a lasting index."""
 
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from transformers.utils import logging
 
+import kgd
 from kgd.devices_kgd import choose_device
 from kgd.files import SAMPLE
 from kgd.retrieval import Collection, TransformerEmbedder
@@ -29,6 +31,13 @@ def hide_loading_bars() -> None:
     logging.disable_progress_bar()
     if shows_downloads:
         enable_progress_bars()
+
+
+def load_chat(model: str, device: str | None, fast: bool, **options: Any) -> Any:
+    """An option that is `None` keeps the checkpoint's own setting."""
+    hide_loading_bars()
+    given = {name: value for name, value in options.items() if value is not None}
+    return kgd.load(model, device=choose_device(device, fast), fast=fast, **given)
 
 
 def load_embedder(name: str | None, device: str | None = None) -> TransformerEmbedder | None:

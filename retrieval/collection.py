@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -189,6 +189,22 @@ class Collection:
         """
         return updating.remove(self._store, paths)
 
+    def replace(self, files: Mapping[str, Sequence[Any]]) -> Changes:
+        """Puts documents in the place of whole files. Nothing is read from the disk.
+
+        Args:
+            files: For each name, as citations give it, that file's documents. With none, the file is removed.
+
+        Returns:
+            What was `added`, `changed` and `removed`.
+
+        Example:
+            ```python
+            collection.replace({"hours.txt": ["We open at nine."], "old-hours.txt": []})
+            ```
+        """
+        return updating.replace(self._store, files)
+
     def with_documents(self, documents: Iterable[Any]) -> "Collection":
         """A copy of a collection in memory, with more documents. This one stays as it is, and lends its vectors.
 
@@ -259,19 +275,36 @@ class Collection:
             messages.append(collection.answer(chat, messages, num_candidates=3))
             ```
         """
-        view = self._view(files)
-        history = read_history(view, messages)
-        hits = search(view, history.query)
-        reply = chat({"messages": history.messages, "documents": [hit.as_document() for hit in hits]}, **options)
-        for name in reply.keys() & _CITING:
-            reply[name] = [_placed(citation, hits) for citation in reply[name]]
-        return reply
+        return answer_together(chat, [Question(self, messages, files)], **options)[0]
 
     def _view(self, files: str | Iterable[str] | None) -> View:
         if files is None:
             return self._store.view()
         patterns = [files] if isinstance(files, str) else list(files)
         return self._store.view([record for record in self._store.records().values() if _matches(record, patterns)])
+
+
+class Question(NamedTuple):
+    """What `Collection.answer` is asked."""
+
+    collection: Collection
+    messages: Sequence[Any]
+    files: str | Iterable[str] | None = None
+
+
+def answer_together(chat: Any, questions: Sequence[Question], **options: Any) -> list[dict[str, Any]]:
+    """A reply to each question, from its own collection. They go through the pipeline in one call."""
+    dialogues, found = [], []
+    for collection, messages, files in questions:
+        view = collection._view(files)
+        history = read_history(view, messages)
+        found.append(hits := search(view, history.query))
+        dialogues.append({"messages": history.messages, "documents": [hit.as_document() for hit in hits]})
+    replies = [chat(dialogues[0], **options)] if len(dialogues) == 1 else chat(dialogues, **options)
+    for reply, hits in zip(replies, found, strict=True):
+        for name in reply.keys() & _CITING:
+            reply[name] = [_placed(citation, hits) for citation in reply[name]]
+    return replies
 
 
 def _matches(record: FileRecord, patterns: Sequence[str]) -> bool:

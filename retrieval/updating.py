@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from typing import Any
 
 from tqdm.auto import tqdm
 
 from ..documents.reading import find_files, read_documents
+from .passages import validate_entry
 from .store import FileRecord, Store, Writer
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -55,6 +57,26 @@ def remove(store: Store, paths: Paths) -> Changes:
         gone = list(dict.fromkeys(record for path in given for record in _under(path, records)))
         writer.drop(gone)
     return Changes(removed=[record.name for record in gone])
+
+
+def replace(store: Store, files: Mapping[str, Sequence[Any]]) -> Changes:
+    valid = {
+        name: [{**validate_entry(given, f"{name}[{place}]"), "file": name} for place, given in enumerate(documents)]
+        for name, documents in files.items()
+    }
+    changes = Changes()
+    with store.writing() as writer:
+        records = store.records().values()
+        for name, documents in valid.items():
+            earlier = [record for record in records if name in (record.name, record.path)]
+            if documents:
+                (changes.changed if earlier else changes.added).append(name)
+                digest = hashlib.sha256(repr(documents).encode()).hexdigest()
+                writer.put(FileRecord(name, name, digest=digest), documents, earlier.pop() if earlier else None)
+            elif earlier:
+                changes.removed.append(name)
+            writer.drop(earlier)
+    return changes
 
 
 def _listed(paths: Paths) -> list[Path]:

@@ -1,1 +1,1 @@
-"""Conversations, as the terminal and the web page hold them."""
+"""Conversations, as the terminal, the web page, HTTP and MCP hold them."""

@@ -1,4 +1,4 @@
-"""One conversation over a collection, as the terminal and the web page both hold it."""
+"""One conversation over a collection, as the terminal holds it, and what the servers share with it."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -10,6 +10,11 @@ from transformers import TextStreamer
 from ..retrieval import Collection
 
 _CANDIDATES = 5
+
+
+def turn_options(chat: Any) -> dict[str, Any]:
+    """The pipeline's options wherever a person reads the reply: it always has text, and its runners-up."""
+    return {"num_candidates": _CANDIDATES, "quote": not chat.processor.writes_replies}
 
 
 class _Relay(TextStreamer):
@@ -35,13 +40,7 @@ class Conversation:
         asked = {"role": "user", "content": question}
         relay = _Relay(self.chat.processor.tokenizer, on_text)
         options = {"streamer": relay} if self.chat.can_stream else {}
-        reply = self.collection.answer(
-            self.chat,
-            [*self.messages, asked],
-            num_candidates=_CANDIDATES,
-            quote=not self.chat.processor.writes_replies,
-            **options,
-        )
+        reply = self.collection.answer(self.chat, [*self.messages, asked], **turn_options(self.chat), **options)
         if not relay.has_begun:
             on_text(reply["content"])
         self.messages += [asked, reply]

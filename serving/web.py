@@ -1,181 +1,147 @@
-"""`kgd chat --web`: a Gradio page. Each visitor has their own documents and conversation, held in memory."""
+"""`kgd chat --web`: the static page in `page/`, and the routes that it calls."""
 
-import html
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from transformers import TextIteratorStreamer
+from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
 
-from ..documents.reading import read_documents
-from ..limits_kgd import MAX_FILE_BYTES
-from ..retrieval import Collection
+from ..limits_kgd import MAX_FILE_BYTES, MAX_FILES, MAX_MESSAGE_CHARACTERS, DialogueError
+from ..retrieval.collection import Collection, Question
 from ..turns_kgd import split_documents
-from .conversation import Conversation, runners_up, source_of
+from .answering import Answerer
+from .conversation import source_of
+from .guard import Access
+from .schema import Body, Messages, conversation_of
+from .server import NO_TELEMETRY, equip, while_connected
+from .uploads import UploadReader
+from .visits import Missing, Visit, Visits, short_names
 
-try:
-    import gradio
-except ImportError:
-    raise ImportError('--web needs Gradio, from the extra: pip install ".[web]"') from None
-
-_CONTEXT_SENTENCES = 3
-_NAMES_SHOWN = 12
-_HOUR = 3600
-_CSS = """
-.kgd-log { height: 52vh; overflow-y: auto; display: flex; flex-direction: column-reverse; }
-.kgd-log > div { display: flex; flex-direction: column; gap: 8px; margin-bottom: auto; }
-.kgd-user, .kgd-assistant { padding: 8px 12px; border-radius: 12px; max-width: 85%; white-space: pre-wrap; }
-.kgd-user { align-self: flex-end; background: var(--color-accent-soft); }
-.kgd-assistant { align-self: flex-start; background: var(--background-fill-secondary); }
-.kgd-log, .kgd-evidence { overflow-wrap: anywhere; }
-.kgd-source { display: block; font-size: 0.85em; opacity: 0.7; }
-.kgd-evidence mark { background: #fde68a; color: #111; padding: 2px 0; }
-"""
+_PAGE = Path(__file__).with_name("page")
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'",
+    "Cache-Control": "no-cache",
+}
+_CONTEXT_SENTENCES = 2
+_SWEEP_SECONDS = 60
 
 
-def _text(text: str) -> str:
-    """Also escapes what Gradio's templates would read."""
-    return re.sub(r"[${}`]", lambda match: f"&#{ord(match[0])};", html.escape(text))
+class Shelf(Body):
+    """The documents that a visitor wants: their own `files`, each an id by its name, and all shared ones not `hidden`."""
+
+    files: dict[str, str] = Field({}, max_length=MAX_FILES)
+    hidden: list[str] = Field([], max_length=MAX_FILES)
 
 
-def _source(citation: Mapping[str, Any]) -> str:
-    """Visitors see a file's name, and not where the server keeps it."""
-    named = {**citation, "file": Path(citation["file"]).name}
-    return f'<span class="kgd-source">{_text(source_of(named))} (score {citation["score"]:.2f})</span>'
+class Asking(Shelf):
+    messages: Messages
 
 
-def _log(messages: Sequence[Mapping[str, Any]]) -> str:
-    bubbles = [
-        f'<div class="kgd-{message["role"]}">{_text(message["content"])}'
-        f"{''.join(map(_source, message.get('knowledge', [])))}</div>"
-        for message in messages
-    ]
-    return f'<div class="kgd-log" role="log"><div>{"".join(bubbles)}</div></div>'
+def web_app(answerer: Answerer, shared: Collection, access: Access, editable: bool = True) -> FastAPI:
+    """Every visitor starts with the `shared` documents. Unless they are `editable`, there are no others."""
+    visits, uploads = Visits(shared), UploadReader()
+    assets = {path.name: path.read_bytes() for path in _PAGE.iterdir() if path.suffix in _MEDIA_TYPES}
+
+    @asynccontextmanager
+    async def sweeping(app: FastAPI) -> AsyncIterator[None]:
+        async def sweep() -> None:
+            while True:
+                await asyncio.sleep(_SWEEP_SECONDS)
+                visits.forget_idle()
+
+        task = asyncio.create_task(sweep())
+        yield
+        task.cancel()
+
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY, lifespan=sweeping)
+    equip(app, answerer, access)
+    app.add_exception_handler(Missing, lambda request, error: JSONResponse({"missing": vars(error)["ids"]}, 409))
+
+    async def visit_of(visitor: Annotated[str, Header(min_length=32, max_length=32)]) -> Visit:
+        return visits[visitor]
+
+    Visiting = Annotated[Visit, Depends(visit_of)]
+
+    def arranged(visit: Visit, shelf: Shelf) -> tuple[Collection, dict[str, str]]:
+        """The visitor's collection, and what they call each shared file in it."""
+        names, hidden = short_names(shared.files), set(shelf.hidden)
+        if not editable:
+            return shared, names
+        shown = {file: name for file, name in names.items() if name not in hidden and file not in shelf.files}
+        return visit.collection(shelf.files, [file for file in names if file not in shown]), shown
+
+    @app.get("/api/shared")
+    def describe() -> dict[str, Any]:
+        limits = {"file_bytes": MAX_FILE_BYTES, "message_characters": MAX_MESSAGE_CHARACTERS}
+        return {"files": sorted(short_names(shared.files).values()), "editable": editable, "limits": limits}
+
+    @app.put("/api/files/{id}")
+    async def add_file(id: str, name: str, visit: Visiting, request: Request) -> dict[str, Any]:
+        if not editable:
+            raise HTTPException(403, "Documents are added to an index with `kgd index`.")
+        upload = await uploads.read(request, name)
+        visit.uploads[id] = upload.documents
+        return {"digest": upload.digest, "notes": upload.notes}
+
+    @app.delete("/api/files/{id}", status_code=204)
+    async def forget_file(id: str, visit: Visiting) -> None:
+        visit.uploads.pop(id, None)
+
+    @app.post("/api/shelf", status_code=204)
+    def arrange(shelf: Shelf, visit: Visiting) -> None:
+        """So that the first question finds the documents ready."""
+        arranged(visit, shelf)
+
+    async def answer(asking: Asking, visit: Visit) -> dict[str, Any]:
+        with answerer.places.one():
+            collection, names = await asyncio.to_thread(arranged, visit, asking)
+            if not await asyncio.to_thread(len, collection):
+                raise DialogueError("There is no document to answer from. Add one first.")
+            reply = await answerer.reply(Question(collection, conversation_of(asking.messages)), scope=id(visit))
+            return await asyncio.to_thread(_for_the_page, reply, collection, names)
+
+    @app.post("/api/ask")
+    async def ask(asking: Asking, visit: Visiting, request: Request) -> dict[str, Any]:
+        return await while_connected(request, answer(asking, visit))
+
+    @app.get("/")
+    @app.get("/{name}")
+    async def asset(name: str = "index.html") -> Response:
+        if name not in assets:
+            raise HTTPException(404)
+        return Response(assets[name], headers=_HEADERS, media_type=_MEDIA_TYPES[Path(name).suffix])
+
+    return app
 
 
-def _evidence(reply: Mapping[str, Any], collection: Collection) -> str:
-    parts = ["<h3>Cited sentence</h3>"]
-    for cited in reply["knowledge"]:
-        sentences = split_documents([collection.documents[cited["document"]]])
-        place = [sentence.start for sentence in sentences].index(cited["start"])
-        texts = [_text(sentence.text) for sentence in sentences[: place + 1 + _CONTEXT_SENTENCES]]
-        texts[place] = f"<mark>{texts[place]}</mark>"
-        parts.append(f"<p>{' '.join(texts[max(0, place - _CONTEXT_SENTENCES) :])}{_source(cited)}</p>")
-    if not reply["knowledge"]:
-        parts.append("<p>This reply cites nothing.</p>")
-    if others := [f"<li>{_text(other['sentence'])}{_source(other)}</li>" for other in runners_up(reply)]:
-        parts.append(f"<h3>Runners-up</h3><ol>{''.join(others)}</ol>")
-    return f'<div class="kgd-evidence">{"".join(parts)}</div>'
+def _for_the_page(reply: Mapping[str, Any], collection: Collection, names: Mapping[str, str]) -> dict[str, Any]:
+    """The reply, each of its citations with a `source` and the sentences `before` and `after` it."""
+
+    def shown(citation: Mapping[str, Any]) -> dict[str, Any]:
+        kept = ("title", "sentence", "document", "start", "reply_start", "reply_end")
+        source = source_of({**citation, "file": names.get(citation["file"], citation["file"])})
+        return {name: citation.get(name) for name in kept} | {"source": source} | _context(citation, collection)
+
+    cited = {name: list(map(shown, reply[name])) for name in ("knowledge", "citations", "candidates")}
+    return {"role": "assistant", "content": reply["content"], "confidence": reply.get("confidence"), **cited}
 
 
-def _shelf(collection: Collection | None, notes: Sequence[str] = ()) -> str:
-    names = list(dict.fromkeys(Path(file).name for file in collection.files)) if collection else []
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    summary = f"Documents: {', '.join(names[:_NAMES_SHOWN])}{more}" if names else "Add a document to begin."
-    return "".join(f"<p>{_text(line)}</p>" for line in [summary, *notes])
-
-
-class _Page:
-    """The page's actions. Each changes the `visit` in place, so that actions which overlap do not undo each other.
-
-    A visit is empty until there are documents, and then holds the visitor's one conversation.
-    """
-
-    def __init__(self, chat: Any, shared: Collection | None) -> None:
-        self._chat = chat
-        self._shared = shared
-
-    def _conversation(self, visit: list[Conversation]) -> Conversation | None:
-        if self._shared and not visit:
-            visit.append(Conversation(self._chat, self._shared))
-        return visit[0] if visit else None
-
-    def add(self, uploads: list[str], visit: list[Conversation]) -> tuple[str, None]:
-        """An upload is deleted once read, so that no address serves it. It replaces an earlier one of its name."""
-        added, notes = [], []
-        for upload in map(Path, dict.fromkeys(uploads or [])):
-            try:
-                added += [{**document, "file": upload.name} for document in read_documents(upload, upload.name)]
-            except ValueError as error:
-                notes.append(f"Skipped {upload.name}: {str(error).replace(str(upload), upload.name)}")
-            finally:
-                upload.unlink(missing_ok=True)
-        conversation = self._conversation(visit)
-        earlier = conversation.collection if conversation else self._shared
-        try:
-            if added:
-                collection = Collection(added) if earlier is None else earlier.with_documents(added)
-                visit[:] = [conversation := conversation or Conversation(self._chat, collection)]
-                conversation.collection = collection
-        except ValueError as error:
-            notes.append(str(error))
-        return _shelf(conversation.collection if conversation else None, notes), None
-
-    def ask(self, question: str, visit: list[Conversation]) -> Iterator[tuple[Any, ...]]:
-        """Yields the question box, the log and the evidence, as the reply is written."""
-        if not (conversation := self._conversation(visit)):
-            raise gradio.Error("Add a document first.", print_exception=False)
-        if not question.strip():
-            yield (gradio.skip(),) * 3
-            return
-        shown = [*conversation.messages, {"role": "user", "content": question}, {"role": "assistant", "content": ""}]
-        collection = conversation.collection
-        pieces = TextIteratorStreamer(None)
-        with ThreadPoolExecutor(1) as worker:
-            answer = worker.submit(conversation.ask, question, pieces.on_finalized_text)
-            answer.add_done_callback(lambda _: pieces.on_finalized_text("", stream_end=True))
-            yield "", _log(shown[:-1]), ""
-            for piece in pieces:
-                shown[-1]["content"] += piece
-                yield gradio.skip(), _log(shown), ""
-        if isinstance(error := answer.exception(), ValueError):
-            yield question, _log(conversation.messages), ""
-            raise gradio.Error(_text(str(error)), print_exception=False)
-        was_reset = visit[0] is not conversation
-        yield gradio.skip(), _log(visit[0].messages), "" if was_reset else _evidence(answer.result(), collection)
-
-    def reset(self, visit: list[Conversation]) -> tuple[str, str]:
-        visit[:] = [Conversation(self._chat, conversation.collection) for conversation in visit]
-        return _log([]), ""
-
-
-def serve(chat: Any, shared: Collection | None, host: str, port: int | None, wait: bool = True) -> gradio.Blocks:
-    """`shared` holds the documents that every visitor starts with."""
-    page = _Page(chat, shared)
-    with gradio.Blocks(title="kgd", analytics_enabled=False, delete_cache=(_HOUR, _HOUR)) as blocks:
-        visit = gradio.State([])
-        gradio.HTML("<h1>Ask your documents</h1>")
-        with gradio.Row():
-            with gradio.Column(scale=3):
-                log = gradio.HTML(_log([]), container=True, elem_id="log")
-                question = gradio.Textbox(
-                    label="Question", show_label=False, placeholder="Ask a question", submit_btn=True
-                )
-                with gradio.Row():
-                    upload = gradio.UploadButton("Add documents", file_count="multiple")
-                    reset = gradio.Button("New conversation")
-                shelf = gradio.HTML(_shelf(shared), elem_id="documents")
-            with gradio.Column(scale=2):
-                evidence = gradio.HTML(elem_id="evidence")
-        quiet = {"api_visibility": "private", "show_progress": "hidden"}
-        upload.upload(page.add, [upload, visit], [shelf, upload], api_visibility="private")
-        question.submit(page.ask, [question, visit], [question, log, evidence], **quiet)
-        reset.click(page.reset, visit, [log, evidence], **quiet)
-    blocks.launch(
-        server_name=host,
-        server_port=port,
-        share=False,
-        ssr_mode=False,
-        mcp_server=False,
-        enable_monitoring=False,
-        run_history=False,
-        footer_links=[],
-        allowed_paths=[],
-        max_file_size=MAX_FILE_BYTES,
-        theme=gradio.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-        css=_CSS,
-        prevent_thread_lock=not wait,
-    )
-    return blocks
+def _context(citation: Mapping[str, Any], collection: Collection) -> dict[str, Any]:
+    try:
+        sentences = split_documents([collection.documents[citation["document"]]])
+    except KeyError:  # The index was updated a moment ago.
+        sentences = []
+    before = [sentence for sentence in sentences if (sentence.end or 0) <= citation["start"]]
+    after = [sentence for sentence in sentences if (sentence.start or 0) >= citation["end"]]
+    parts = {
+        "before": before[-_CONTEXT_SENTENCES:],
+        "cited": sentences[len(before) : len(sentences) - len(after)],
+        "after": after[:_CONTEXT_SENTENCES],
+    }
+    context = {name: [{"text": one.text, "kind": one.kind} for one in parts[name]] for name in ("before", "after")}
+    return {**context, "kind": parts["cited"][0].kind if parts["cited"] else "prose"}

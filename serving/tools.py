@@ -1,0 +1,130 @@
+"""The MCP tools: to search the documents, to answer from them, and to check a statement against them."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel, Field
+
+from ..limits_kgd import MAX_MESSAGE_CHARACTERS, MAX_MESSAGES
+from ..retrieval.collection import Collection, Question
+from .answering import Answerer
+from .batching import Busy
+from .conversation import source_of
+from .schema import ChatMessage, Files, MaxSentences, MinConfidence, conversation_of
+
+_PASSAGES_CHECKED = 5
+_SUPPORTED_FROM = 0.5
+Text = Annotated[str, Field(pattern=r"\S", max_length=MAX_MESSAGE_CHARACTERS)]
+
+
+class Excerpt(BaseModel):
+    text: str = Field(description="The document's own words.")
+    source: str = Field(description="Its file, page and heading, for a reader.")
+    file: str | None
+    page: int | None
+    url: str | None
+    score: float
+
+
+class Found(BaseModel):
+    passages: list[Excerpt] = Field(description="Best first. A score only compares them with each other.")
+
+
+class Answer(BaseModel):
+    answer: str
+    answered: bool = Field(description="False if the reply rests on nothing in the documents.")
+    confidence: float | None = Field(description="The chance, from 0 to 1, that the reply is right.")
+    citations: list[Excerpt] = Field(description="The sentences that the answer rests on.")
+    nearest: list[Excerpt] = Field(description="Where there is no answer, the sentences that came closest.")
+
+
+class Verdict(BaseModel):
+    supported: bool = Field(description="False both where the documents say otherwise and where they are silent.")
+    support: float = Field(description="The chance, from 0 to 1, that the best evidence supports the statement.")
+    evidence: list[Excerpt] = Field(description="The passages that were weighed, best first, each with its chance.")
+
+
+def mcp_server(answerer: Answerer, collection: Collection) -> MCPServer:
+    server = MCPServer(
+        "kgd",
+        instructions="Searches the user's documents, answers from them with citations, and checks statements.",
+        version=version("kgd-transformers"),
+        log_level=None,
+        subscriptions=False,
+    )
+    tool = server.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False))
+
+    @contextmanager
+    def admitted() -> Iterator[None]:
+        try:
+            with answerer.places.one():
+                yield
+        except (Busy, ValueError, OSError) as error:
+            raise ToolError(str(error)) from None
+
+    async def passages(text: str, k: int, files: Sequence[str] | None) -> list[Mapping[str, Any]]:
+        return await asyncio.to_thread(collection.search, [{"role": "user", "content": text}], k, files=files)
+
+    @tool
+    async def search(query: Text, k: Annotated[int, Field(ge=1, le=50)] = 5, files: Files = None) -> Found:
+        """Finds the k passages of the documents that best match a question, or a few keywords."""
+        with admitted():
+            return Found(passages=list(map(_excerpt, await passages(query, k, files))))
+
+    @tool
+    async def answer(
+        question: Text,
+        history: Annotated[list[ChatMessage] | None, Field(max_length=MAX_MESSAGES - 1)] = None,
+        files: Files = None,
+        min_confidence: MinConfidence = None,
+        max_sentences: MaxSentences = None,
+    ) -> Answer:
+        """Answers a question from the documents with citations, or declines. For a follow-up, give the history."""
+        with admitted():
+            messages = conversation_of([*(history or []), ChatMessage(role="user", content=question)])
+            options = {"min_confidence": min_confidence, "max_sentences": max_sentences}
+            reply = await answerer.reply(Question(collection, messages, files), **options)
+        return Answer(
+            answer=reply["content"],
+            answered=bool(reply["citations"]),
+            confidence=reply.get("confidence"),
+            citations=list(map(_excerpt, reply["citations"])),
+            nearest=[] if reply["citations"] else list(map(_excerpt, reply["candidates"])),
+        )
+
+    @tool
+    async def check(statement: Text, files: Files = None) -> Verdict:
+        """Says whether the documents support a statement. Give one claim, in a sentence that stands by itself."""
+        with admitted():
+            found = await passages(statement, _PASSAGES_CHECKED, files)
+            pairs = [(_evidence(passage), statement) for passage in found]
+            chances = await answerer.model.run(answerer.chat.support, pairs) if pairs else []
+        weighed = [_excerpt({**passage, "score": chance}) for passage, chance in zip(found, chances, strict=True)]
+        best = max(chances, default=0.0)
+        evidence = sorted(weighed, key=lambda excerpt: -excerpt.score)
+        return Verdict(supported=best >= _SUPPORTED_FROM, support=best, evidence=evidence)
+
+    return server
+
+
+def _text(found: Mapping[str, Any]) -> str:
+    """Of a citation, or of a passage."""
+    if "sentence" in found:
+        return found["sentence"]
+    return ("\n" if found.get("kinds") else " ").join(found["sentences"])
+
+
+def _evidence(passage: Mapping[str, Any]) -> str:
+    """A heading often names what the sentences under it are about."""
+    return ": ".join(filter(None, [passage["title"], _text(passage)]))
+
+
+def _excerpt(found: Mapping[str, Any]) -> Excerpt:
+    place = {"file": found["file"], "page": found["page"], "url": str(found["url"]) if "url" in found else None}
+    return Excerpt(text=_text(found), source=source_of(found), score=found["score"], **place)

@@ -1,0 +1,68 @@
+"""What the tests of the server and of the web page share."""
+
+import threading
+import time
+from contextlib import contextmanager
+
+from kgd.serving.server import address_of, listen, new_server
+
+
+@contextmanager
+def running(app, port=0):
+    """Gives the address of a real server, in a thread."""
+    listener, server = listen("127.0.0.1", [port]), new_server(app)
+    thread = threading.Thread(target=server.run, args=([listener],))
+    thread.start()
+    try:
+        yield address_of(listener)
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+class Gate:
+    """Keeps the threads that reach it waiting while it is shut."""
+
+    def __init__(self):
+        self._open = threading.Event()
+        self._open.set()
+        self.reached = threading.Event()
+
+    def pass_through(self):
+        self.reached.set()
+        self._open.wait()
+
+    @contextmanager
+    def shut(self):
+        self._open.clear()
+        self.reached.clear()
+        try:
+            yield
+        finally:
+            self._open.set()
+
+
+class Watched:
+    """A pipeline behind a `gate`. `batches` has the last message of each dialogue of each call."""
+
+    def __init__(self, chat):
+        self.chat = chat
+        self.gate = Gate()
+        self.batches = []
+
+    def __getattr__(self, name):
+        return getattr(self.chat, name)
+
+    def __call__(self, inputs, **options):
+        self.batches.append(
+            [one["messages"][-1]["content"] for one in (inputs if isinstance(inputs, list) else [inputs])]
+        )
+        self.gate.pass_through()
+        return self.chat(inputs, **options)
