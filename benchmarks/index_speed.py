@@ -166,7 +166,9 @@ def report_approximation(folder: Path) -> None:
     table, found = view._table, []
     for vector in embedder.embed_passages([""] * 8):
         exact = table.search(vector).distance_type("cosine").bypass_vector_index().limit(32)
-        nearest = {(row["document"], row["position"]) for row in exact.select(["document", "position"]).to_list()}
+        nearest = {
+            (row["document"], row["position"]) for row in exact.select(["document", "position", "_distance"]).to_list()
+        }
         found.append(len(nearest & {(passage.document, passage.position) for passage in view.by_meaning(vector, 200)}))
     print(f"the vector index finds {statistics.mean(found) / 32:.0%} of the 32 nearest")
 

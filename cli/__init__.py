@@ -78,6 +78,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--answerable", action="store_true", help="score only the turns whose label names a sentence")
     add("--limit", type=int, metavar="N", help="score N turns, from a seeded sample of dialogues")
     add("--seed", type=int, default=0, help="for --limit and the random baseline")
+    add("--index", metavar="LOCATION", help=f"answer dialogues without documents from this index: {_LOCATION}")
+    _add_embedder_flag(add)
     add("--baselines", nargs="+", default=(), metavar="MODEL", help="more systems for the same table")
     add("--no-reply", dest="reply", action="store_false", help="score selection alone, which is faster")
     add("--no-perplexity", dest="perplexity", action="store_false", help="save the second pass that it takes")

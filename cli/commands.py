@@ -31,11 +31,14 @@ def _prepare(embedder: str | None, **arguments: Any) -> Outcome:
     return prepare(**arguments, embedder=load_embedder(embedder) if arguments["documents"] else None), format_statistics
 
 
-def _evaluate(**arguments: Any) -> Outcome:
+def _evaluate(index: str | None, embedder: str | None, **arguments: Any) -> Outcome:
     from kgd.evaluation import evaluate
     from kgd.evaluation.tables import format_report
 
-    return evaluate(**arguments), format_report
+    from .sources import open_index
+
+    collection = None if index is None else open_index(index, embedder, arguments["device"])
+    return evaluate(**arguments, index=collection), format_report
 
 
 def _compare(files: list[Path], data: str | None, split: str | None, plot: Path | None) -> Outcome:

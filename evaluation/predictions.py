@@ -1,7 +1,7 @@
 """Runs a system over dialogues, showing it only what a live system would know at each turn."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NotRequired, Protocol, TypedDict
 
@@ -10,8 +10,9 @@ from transformers import BatchFeature
 
 from ..dialogue_kgd import Dialogue, Document, Knowledge, Message, Reference, Reply, new_message, validate_dialogue
 from ..overlap_kgd import sentence_key
+from ..retrieval import Collection
 from ..stages_kgd import Ranker
-from ..turns_kgd import Sentence, Turn, all_turns, passage_text
+from ..turns_kgd import Sentence, Turn, all_turns, passage_text, split_documents
 
 TurnKey = tuple[str, int]
 _RECORDED = ("content", "knowledge", "citations", "confidence")
@@ -66,18 +67,44 @@ class Mode:
 
 @dataclass
 class Episode:
-    """A dialogue under evaluation: its turns, which of them are scored, and the selections made so far."""
+    """A dialogue under evaluation: its turns, which of them are scored, and the selections made so far.
+
+    With a `collection`, a turn that has no documents is given them when it comes up, since the search follows those
+    selections.
+    """
 
     dialogue: Dialogue
     turns: list[Turn]
     scored: list[int]
+    collection: Collection | None = None
     selections: dict[int, dict[str, Any]] = field(default_factory=dict)
+    found: dict[int, list[Any]] = field(default_factory=dict)
 
     def steps(self, mode: Mode) -> list[int]:
         """The turns to run, by number: the scored ones, and those whose selections they will see."""
         if mode.history == "gold":
             return self.scored
-        return [n for n in range(1, self.scored[-1] + 1) if n in self.scored or self.turns[n - 1].pool]
+        numbers = range(1, self.scored[-1] + 1)
+        return [n for n in numbers if n in self.scored or self.turns[n - 1].pool or self.collection is not None]
+
+    def retrieve(self, number: int, mode: Mode) -> None:
+        turn = self.turns[number - 1]
+        if self.collection is not None and not turn.pool:
+            found: Any = self.collection.search(self.request(number, mode)["messages"][:-1])
+            self.found[number] = found
+            self.turns[number - 1] = replace(
+                turn, message={**turn.message, "documents": found}, pool=split_documents(found)
+            )
+
+    def select(self, number: int, **selected: list[Any] | None) -> None:
+        """As in a chat, a citation of a retrieved passage names the collection's document."""
+        numbers = {place: passage["document"] for place, passage in enumerate(self.found.get(number, []))}
+        self.selections[number] = {
+            name: [{**entry, "document": numbers.get(entry.get("document"))} for entry in entries]
+            if entries and numbers
+            else entries
+            for name, entries in selected.items()
+        }
 
     def request(self, number: int, mode: Mode, **closing: Any) -> Dialogue:
         """The dialogue before a turn, closed by an empty message. Nothing of that turn or a later one is in it."""
@@ -95,11 +122,13 @@ class Episode:
         return {**self.dialogue, "messages": [*messages, last]}
 
 
-def episodes(rows: Iterable[Any], mode: Mode, limit: int | None = None) -> Iterator[Episode]:
+def episodes(
+    rows: Iterable[Any], mode: Mode, limit: int | None = None, collection: Collection | None = None
+) -> Iterator[Episode]:
     """The dialogues that have turns to score, up to `limit` such turns. `rows` must be iterable more than once.
 
     The scored turns are the labelled ones; where no turn is labelled, all that have a reply. Either way they need a
-    pool, unless the knowledge is gold.
+    pool or a `collection`, unless the knowledge is gold.
     """
     labelled = any(message.get("knowledge") is not None for row in rows for message in row["messages"])
     for dialogue in map(validate_dialogue, rows):
@@ -108,11 +137,11 @@ def episodes(rows: Iterable[Any], mode: Mode, limit: int | None = None) -> Itera
             number
             for number, turn in enumerate(turns, 1)
             if (turn.message["knowledge"] if labelled else turn.message["content"]) is not None
-            and (turn.pool or (labelled and mode.knowledge == "gold"))
+            and (turn.pool or collection is not None or (labelled and mode.knowledge == "gold"))
             and (not mode.answerable or turn.knowledge())
         ][:limit]
         if scored:
-            yield Episode(dialogue, turns, scored)
+            yield Episode(dialogue, turns, scored, collection)
         if limit is not None and (limit := limit - len(scored)) == 0:
             return
 
@@ -144,15 +173,18 @@ def predict(
     active: list[tuple[Episode, list[int]]] = []
     while active := active + list(islice(waiting, batch_size - len(active))):
         batch = [(episode, steps.pop(0)) for episode, steps in active]
+        for episode, number in batch:
+            episode.retrieve(number, mode)
         fresh = [(episode, number) for episode, number in batch if (episode.dialogue["id"], number) not in done]
         answers = iter(_answer(system, fresh, mode, reply, perplexity))
         for episode, number in batch:
             prediction = done.get((episode.dialogue["id"], number)) or next(answers)
             if pool := episode.turns[number - 1].pool:
-                episode.selections[number] = {
-                    "knowledge": prediction.get("selected", prediction["knowledge"]),
-                    "citations": prediction.get("selected_citations", prediction.get("citations")),
-                }
+                episode.select(
+                    number,
+                    knowledge=prediction.get("selected", prediction["knowledge"]),
+                    citations=prediction.get("selected_citations", prediction.get("citations")),
+                )
             if "expected" in prediction:  # A file that is being resumed may predate some of its fields.
                 prediction["expected"] = expected(episode.turns[number - 1])
             yield {**prediction, "pool": [sentence.text for sentence in pool]}

@@ -16,6 +16,7 @@ from ..corpora.locating import Data
 from ..corpora.preparing import corpus_name
 from ..inputs_kgd import require_positive
 from ..ranking_kgd import PassageRanker
+from ..retrieval import Collection
 from .baselines import load_system
 from .predictions import Mode, Prediction, System, episodes, predict
 from .records import PredictionsFile
@@ -47,13 +48,15 @@ def evaluate(
     courtesies: bool = True,
     max_sentences: int | None = None,
     min_confidence: float | None = None,
+    index: str | os.PathLike[str] | Collection | None = None,
 ) -> dict[str, Any]:
     """Scores a model, a pipeline or a baseline.
 
     Args:
         model: `"starter"`, a folder, a Hub id, a baseline's name, or a pipeline.
-        data: A corpus name, a file, a folder of splits, a Hub dataset or a `Dataset`. The other arguments are the
-            flags of `kgd evaluate`.
+        data: A corpus name, a file, a folder of splits, a Hub dataset or a `Dataset`.
+        index: An index's location, or any `Collection`, to answer the turns that have no documents. The other
+            arguments are the flags of `kgd evaluate`.
 
     Returns:
         What `kgd evaluate --json` prints.
@@ -73,16 +76,19 @@ def evaluate(
         raise ValueError("With gold knowledge and no replies, there is nothing to score.")
     if glove:
         read_glove(Path(glove), ())  # So that a bad file fails before the model runs, not after.
+    collection = index if index is None or isinstance(index, Collection) else Collection.open(index)
+    if collection is not None:
+        collection.search([], k=1)  # So that a missing index does too.
     splits = Splits(data)
     split = splits.resolve(split, "test")
     rows = splits[split] if limit is None else splits[split].shuffle(seed)
-    sizes = [len(episode.scored) for episode in episodes(rows, mode, limit)]
+    sizes = [len(episode.scored) for episode in episodes(rows, mode, limit, collection)]
     if not sizes and knowledge == "gold":
         raise ValueError(f"{splits.name} has no turn to score: gold knowledge needs labels, or pools to pseudo-label.")
     if not sizes:
         raise ValueError(
-            f"{splits.name} has no turn to score: none has a pool. Score replies alone with `--knowledge gold`, or "
-            "build pools with `kgd prepare --mine-pools`."
+            f"{splits.name} has no turn to score: none has a pool. Score replies alone with `--knowledge gold`, "
+            "answer from an index with `--index`, or build pools with `kgd prepare --mine-pools`."
         )
 
     if isinstance(model, str | os.PathLike):
@@ -97,6 +103,8 @@ def evaluate(
     others = {baseline: load_system(baseline, seed=seed, device=device) for baseline in baselines}
     settings = {"model": name, "data": splits.name, "split": split, **vars(mode), "limit": limit, "seed": seed}
     settings["model_digest"] = model_digest(system)
+    if collection is not None:
+        settings["index"] = {"location": collection.location, "passages": len(collection)}
     file = None
     if predictions is not None:
         data_digest = _digest(repr(_as_in_format_1(row)).encode() for row in rows)
@@ -108,7 +116,7 @@ def evaluate(
         done = file.done if file else None
         made = predict(
             system,
-            episodes(rows, mode, limit),
+            episodes(rows, mode, limit, collection),
             mode,
             batch_size=batch_size,
             reply=reply,

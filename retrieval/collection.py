@@ -35,6 +35,7 @@ class Collection:
         note: Is given each notice, such as that a page could not be read. By default they are logged.
 
     Attributes:
+        location: That of a lasting index, or `None`.
         skipped: Each file that the last update left out, with the reason.
 
     Example:
@@ -57,6 +58,7 @@ class Collection:
         store = MemoryStore(as_embedder(embedder), note)
         self._store: Store = store
         self._note = note
+        self.location: str | None = None
         self.skipped: dict[str, str] = {}
         if documents is None:
             return
@@ -135,6 +137,7 @@ class Collection:
         collection = cls(None, note=note)
         chosen: Any = embedder if embedder == "auto" else as_embedder(embedder, device)
         collection._store = IndexStore(location, chosen, device, rebuild, storage_options)
+        collection.location = os.fspath(location)
         return collection
 
     def __len__(self) -> int:

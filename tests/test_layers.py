@@ -64,6 +64,6 @@ def test_chatting_loads_neither_training_nor_evaluation_nor_their_libraries(new_
 import io, sys, kgd_cli
 sys.stdin = io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"How much?")))
 assert kgd_cli.main(["chat", sys.argv[1], "--model", sys.argv[2]]) == 0
-print(sorted({"datasets", "pandas", "kgd.corpora", "kgd.training", "kgd.evaluation"} & set(sys.modules)))
+print(sorted({"datasets", "pandas", "lancedb", "kgd.corpora", "kgd.training", "kgd.evaluation"} & set(sys.modules)))
 """
     assert new_process(code, ROOT / "examples" / "documents", citing_folder).endswith("[]\n")

@@ -165,6 +165,27 @@ def test_if_embedding_fails_that_is_said_and_words_go_on_serving():
     assert titles(collection, "descaling", k=1) == ["Kettle"]
 
 
+def test_a_copy_with_more_documents_embeds_only_those_and_leaves_the_first_alone():
+    embedder = TinyEmbedder()
+    shared = Collection(
+        [{"text": "Tea is hot.", "file": "a"}, {"text": "Rain is wet.", "file": "b"}], embedder=embedder
+    )
+    mine = shared.with_documents([{"text": "Tea is cold.", "file": "a"}])
+    assert mine.wait()
+    assert embedder.embedded == ["Tea is hot.", "Rain is wet.", "Tea is cold."]
+    assert sentences_of(mine.search(asking("Tea?"))) == ["Tea is cold.", "Rain is wet."]
+    assert sentences_of(shared.search(asking("Tea?"))) == ["Tea is hot.", "Rain is wet."]
+
+
+def test_after_a_reply_of_several_sentences_the_search_goes_on_from_the_last():
+    steps = ["Drain the tank.", "Unscrew the lid.", "Rinse every part.", "Dry overnight."]
+    collection = Collection([*BRIDGES, {"title": "Care", "sentences": steps, "passage_starts": [0, 1, 2, 3]}])
+    cited = [{"title": "Care", "sentence": step, "document": 500} for step in steps[:3]]
+    reply = {"role": "assistant", "content": "So.", "knowledge": cited[:1], "citations": cited}
+    found = sentences_of(collection.search([reply, *asking("Which bridge was painted?")]))
+    assert {*steps[2:]} <= {*found}
+
+
 def test_a_collection_can_be_pickled(large):
     assert pickle.loads(pickle.dumps(large)).search(asking("A storm?")) == large.search(asking("A storm?"))
 
