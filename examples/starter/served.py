@@ -1,0 +1,86 @@
+"""The questions in `manuals/` as turns, each with the passages that a chat would have been handed."""
+
+import gzip
+import json
+import random
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kgd.retrieval import Collection
+
+MANUALS = Path(__file__).with_name("manuals")
+DONT_KNOW = "I don't know: the documents don't say."
+_RIGHT, _WRONG = 0.65, 0.2
+"""In a chat, earlier replies cite what the model chose. These shares are right, and a near miss; the rest decline."""
+
+
+def documents_of(manual: Path, downloads: Path) -> Path:
+    """A manual's folder of documents. Those of a Debian package are fetched with apt, once."""
+    source, folder = json.loads((manual / "source.json").read_bytes()), downloads / manual.name / "documents"
+    if "package" not in source:
+        return manual / "documents"
+    if not folder.is_dir():
+        downloads.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=downloads) as scratch:
+            subprocess.run(["apt-get", "download", source["package"]], cwd=scratch, check=True)
+            subprocess.run(["dpkg-deb", "-x", next(Path(scratch).glob("*.deb")), scratch], check=True)
+            for packaged, name in source["files"].items():
+                data, target = Path(scratch, packaged).read_bytes(), Path(scratch, "kept", "documents", name)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(gzip.decompress(data) if packaged.endswith(".gz") else data)
+            Path(scratch, "kept").rename(folder.parent)
+    return folder
+
+
+def _squeezed(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+def _holding(phrase: str, passage: Mapping[str, Any]) -> list[str]:
+    """The sentences that a phrase lies in, which can be more than one."""
+    texts = list(map(_squeezed, passage["sentences"]))
+    start, held, offset = "".join(texts).find(_squeezed(phrase)), [], 0
+    for sentence, text in zip(passage["sentences"], texts, strict=True):
+        if start >= 0 and offset < start + len(_squeezed(phrase)) and start < offset + len(text):
+            held.append(sentence)
+        offset += len(text)
+    return held
+
+
+def _answers(evidence: Sequence[str], passages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {"title": passage["title"], "sentence": sentence}
+        for phrase in evidence
+        for passage in passages
+        for sentence in _holding(phrase, passage)
+    ]
+
+
+def _earlier_reply(answers: list[dict[str, Any]], passages: Sequence[Any], generator: random.Random) -> dict[str, Any]:
+    draw, near = generator.random(), generator.choice(passages[:3])
+    if answers and draw < _RIGHT:
+        cited = answers[:1]
+    elif draw >= 1 - _WRONG:
+        cited = [{"title": near["title"], "sentence": generator.choice(near["sentences"])}]
+    else:
+        cited = []
+    return {"role": "assistant", "content": cited[0]["sentence"] if cited else DONT_KNOW, "knowledge": cited}
+
+
+def served_turns(questions: Path, collection: Collection) -> Iterator[dict[str, Any]]:
+    """A turn whose answer the search missed is labelled with its evidence, and so has its gold outside the pool."""
+    for number, line in enumerate(questions.read_text(encoding="utf-8").splitlines()):
+        messages: list[dict[str, Any]] = []
+        generator = random.Random(line)
+        for asked in json.loads(line)["turns"]:
+            messages.append({"role": "user", "content": asked["question"]})
+            passages = collection.search(messages)
+            answers = _answers(asked["evidence"], passages)
+            reply = {"role": "assistant", "content": None, "documents": passages}
+            reply |= {"knowledge": answers or asked["evidence"], "citations": answers if asked["kind"] == "multi" else None}
+            name = f"{questions.parent.name}-{number}-{len(messages) // 2}"
+            yield {"id": name, "kind": asked["kind"], "evidence": asked["evidence"], "messages": [*messages, reply]}
+            messages.append(_earlier_reply(answers, passages, generator))
