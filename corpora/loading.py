@@ -24,7 +24,17 @@ def code_digest() -> str:
 
 
 def load_dialogues(data: Data) -> DatasetDict:
-    """Every split of a corpus name, a file, a folder or a Hub dataset: validated, and with one set of features."""
+    """Every split of a corpus name, a file, a folder or a Hub dataset: validated, and with one set of features.
+
+    Args:
+        data: Any of those, or a `Dataset` or `DatasetDict`.
+
+    Returns:
+        The splits by name.
+
+    Example:
+        >>> train = load_dialogues("data/mine")["train"]
+    """
     return DatasetDict(Splits(data))
 
 

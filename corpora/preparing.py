@@ -48,7 +48,18 @@ def prepare(
     documents: Sequence[str | os.PathLike[str]] = (),
     holdout: float = 0.0,
 ) -> dict[str, Any]:
-    """Converts a corpus, or validates dialogue files. The arguments and the result are `kgd prepare --json`'s."""
+    """Converts a corpus, or validates dialogue files.
+
+    Args:
+        data: `"wow"`, `"holl-e"`, `"cmu-dog"`, a file, a folder of splits or a Hub dataset. The other arguments are
+            the flags of `kgd prepare`.
+
+    Returns:
+        Each split's statistics under `splits`, any `notes`, and the `output` folder.
+
+    Example:
+        >>> prepare("logs.jsonl", documents=["handbook"], holdout=0.1, output="data/mine")
+    """
     require_positive(negatives=negatives)
     if keep_dropped_turns and data != "wow":
         raise ValueError("--keep-dropped-turns applies to wow only.")

@@ -42,10 +42,21 @@ def publish(
     dry_run: bool = False,
     token: str | None = None,
 ) -> dict[str, Any]:
-    """Publishes a checkpoint. The arguments, but for `token`, and the result are `kgd publish --json`'s.
+    """Publishes a checkpoint.
 
     The checkpoint is loaded and saved afresh in a temporary folder. So it is known to be whole, an adapter is merged,
     and nothing else in its folder can be uploaded or changed.
+
+    Args:
+        checkpoint: A folder, or `"starter"`.
+        repo_id: Such as `your-name/genks-wow`.
+        token: By default, the one that you logged in with. The other arguments are the flags of `kgd publish`.
+
+    Returns:
+        The `repo_id`, its `url`, the `files` with their sizes, and the `card`.
+
+    Example:
+        >>> publish("runs/mine", "your-name/mine", license="apache-2.0", dry_run=True)["card"]
     """
     validate_repo_id(repo_id)
     check_licence(license)

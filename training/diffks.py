@@ -81,7 +81,17 @@ class DiffKSArguments(RunArguments):
 
 
 def train_diffks(argv: Sequence[str] | None = None) -> Path:
-    """Runs `kgd train diffks` with the flags in `argv`, and returns the output folder."""
+    """Runs `kgd train diffks`.
+
+    Args:
+        argv: Its flags. By default, the program's own.
+
+    Returns:
+        The output folder.
+
+    Example:
+        >>> train_diffks(["--dataset_name", "data/mine", "--output_dir", "runs/diffks"])
+    """
     arguments, training, settings = parse(DiffKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
     config = DiffKSConfig(**{name: getattr(arguments, name) for name in _MODEL_SETTINGS})
     run = Run("run_diffks.py", arguments, training, settings)

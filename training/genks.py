@@ -78,7 +78,17 @@ class GenKSArguments(BackboneArguments):
 
 
 def train_genks(argv: Sequence[str] | None = None) -> Path:
-    """Runs `kgd train genks` with the flags in `argv`, and returns the output folder."""
+    """Runs `kgd train genks`.
+
+    Args:
+        argv: Its flags. By default, the program's own.
+
+    Returns:
+        The output folder.
+
+    Example:
+        >>> train_genks(["--dataset_name", "data/mine", "--output_dir", "runs/genks"])
+    """
     arguments, training, settings = parse(GenKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
     run = Run("run_genks.py", arguments, training, settings)
     model, processor, adapter = _load(arguments, settings)

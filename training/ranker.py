@@ -67,7 +67,17 @@ class RankerArguments(BackboneArguments):
 
 
 def train_ranker(argv: Sequence[str] | None = None) -> Path:
-    """Runs `kgd train ranker` with the flags in `argv`, and returns the output folder."""
+    """Runs `kgd train ranker`.
+
+    Args:
+        argv: Its flags. By default, the program's own.
+
+    Returns:
+        The output folder.
+
+    Example:
+        >>> train_ranker(["--dataset_name", "data/mine", "--output_dir", "runs/ranker"])
+    """
     arguments, training, settings = parse(RankerArguments, argv, _DEFAULTS, _DEMONSTRATION)
     require_positive(negatives=arguments.negatives, max_history_tokens=arguments.max_history_tokens)
     run = Run("run_ranker.py", arguments, training, settings)
