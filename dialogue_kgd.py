@@ -1,9 +1,10 @@
 """The dialogue format: its types, and the one place where it is validated."""
 
 import difflib
+import math
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NotRequired, TypedDict, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, TypeVar, get_args
 
 from .limits_kgd import (
     MAX_DOCUMENT_CHARACTERS,
@@ -21,6 +22,26 @@ Kind = Literal["prose", "item", "row", "code"]
 """What a sentence was in its file: running text, an item of a list, a table's row, or code."""
 
 
+class Matches(NamedTuple):
+    """How a search came to hand on a passage.
+
+    Attributes:
+        score: The search's own, by which it orders them.
+        words: BM25 against the last message.
+        meaning: The cosine with the last message, or 0 if words alone served.
+        meaning_in_context: The same with the message and what came before it.
+        last_cited: 1 for the passage that was last cited.
+        after_cited: 1 for the one that follows that in its section.
+    """
+
+    score: float = 0.0
+    words: float = 0.0
+    meaning: float = 0.0
+    meaning_in_context: float = 0.0
+    last_cited: float = 0.0
+    after_cited: float = 0.0
+
+
 class Document(TypedDict):
     """Holds `text`, or `sentences` if it is already split. Their `kinds` are prose unless given."""
 
@@ -28,6 +49,8 @@ class Document(TypedDict):
     text: NotRequired[str]
     sentences: NotRequired[list[str]]
     kinds: NotRequired[list[Kind]]
+    matches: NotRequired[dict[str, float]]
+    """`Matches`, on a passage that a search handed on."""
 
 
 class Knowledge(TypedDict):
@@ -96,7 +119,7 @@ class Reply(TypedDict):
 
 
 _OTHER_NAMES = {"messages": ("conversations", "conversation"), "role": ("from",), "content": ("value",)}
-_LATER_FIELDS = {"citations", "kinds"}
+_LATER_FIELDS = {"citations", "kinds", "matches"}
 """Released files may have fields of their own that look like misspellings of these."""
 _ROLES: dict[str, Literal["user", "assistant", "system"]] = {
     **dict.fromkeys(["user", "human", "customer"], "user"),
@@ -207,7 +230,15 @@ def _document(value: Any, path: str) -> Document:
         if len(kinds) != len(document["sentences"]):
             raise DialogueError(f"{path}.kinds: {len(kinds)} kinds for {len(document['sentences'])} sentences")
         document["kinds"] = kinds
+    if _are_matches(fields["matches"]):
+        document["matches"] = Matches(**fields["matches"])._asdict()
     return document
+
+
+def _are_matches(value: Any) -> bool:
+    """Anything else under that name is a field of the user's own."""
+    is_named = isinstance(value, Mapping) and "score" in value and value.keys() <= set(Matches._fields)
+    return is_named and all(isinstance(number, int | float) and math.isfinite(number) for number in value.values())
 
 
 def _kind(value: Any, path: str) -> Kind:

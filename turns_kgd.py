@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from .dialogue_kgd import Citation, Dialogue, Document, Kind, Knowledge, Message, new_message
+from .dialogue_kgd import Citation, Dialogue, Document, Kind, Knowledge, Matches, Message, new_message
 from .overlap_kgd import closest, sentence_key
 
 CLEAR_OVERLAP = 0.35
@@ -29,6 +29,7 @@ class Sentence(NamedTuple):
     start: int | None = None
     end: int | None = None
     kind: Kind = "prose"
+    matches: Matches | None = None
 
     def cite(self, score: float | None = None) -> Citation:
         citation = Citation(
@@ -87,23 +88,26 @@ def split_documents(documents: Sequence[Document]) -> list[Sentence]:
             pieces, gap = [document["text"][start:end] for start, end in _sentence_spans(document["text"])], 0
         else:
             pieces, gap = document["sentences"], 1
-        offset = 0
+        offset, matches = 0, Matches(**document["matches"]) if document.get("matches") else None
         kinds: Sequence[Kind] = document.get("kinds") or ["prose"] * len(pieces)
         for piece, kind in zip(pieces, kinds, strict=True):
             if text := piece.strip():
                 start = offset + len(piece) - len(piece.lstrip())
-                pool.append(Sentence(text, document["title"], index, start, start + len(text), kind))
+                pool.append(Sentence(text, document["title"], index, start, start + len(text), kind, matches))
             offset += len(piece) + gap
     return pool
 
 
 def cut_passages(pool: Sequence[Sentence], max_sentences: int | None) -> list[Passage]:
-    """Cuts each document into the fewest passages of at most `max_sentences`, of even size."""
+    """Cuts each document into the fewest passages of at most `max_sentences`, of even size.
+
+    One that a search handed on is a passage already.
+    """
     passages: list[Passage] = []
     for _, group in groupby(pool, key=lambda sentence: sentence.document):
         sentences = list(group)
         size = len(sentences)
-        parts = math.ceil(size / (max_sentences or size))
+        parts = 1 if sentences[0].matches else math.ceil(size / (max_sentences or size))
         passages += [sentences[part * size // parts : (part + 1) * size // parts] for part in range(parts)]
     return passages
 

@@ -22,7 +22,7 @@ from .records import PredictionsFile
 from .scoring import F1, accuracy_by_turn, reply_measures, score, selection_measures
 
 _INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "custom_pipelines", "ranker", "transformers_version"}
-_LATER_FIELDS = {"kinds"}
+_LATER_FIELDS = {"kinds", "matches"}
 
 
 def evaluate(

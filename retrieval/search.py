@@ -105,7 +105,9 @@ def _scored(view: View, query: Query, vectors: np.ndarray | None, depth: int) ->
         words |= view.by_words(asked, len(unscored), among=unscored)
     matches["words"] = np.array([words.get(passage, 0.0) for passage in passages])
     fused = np.array([*rest.values()]) + (1 if vectors is None else _WORDS) * _strength(matches["words"])
-    scores = _with_neighbours(passages, fused)
+    scores = matches["score"] = _with_neighbours(passages, fused)
+    for name, cited in zip(("last_cited", "after_cited"), query.cited, strict=False):
+        matches[name] = np.array([passage == cited for passage in passages])
     return [
         Hit(passages[row], float(scores[row]), {name: float(values[row]) for name, values in matches.items()})
         for row in np.argsort(-scores, kind="stable")

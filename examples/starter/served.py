@@ -80,7 +80,10 @@ def served_turns(questions: Path, collection: Collection) -> Iterator[dict[str, 
             passages = collection.search(messages)
             answers = _answers(asked["evidence"], passages)
             reply = {"role": "assistant", "content": None, "documents": passages}
-            reply |= {"knowledge": answers or asked["evidence"], "citations": answers if asked["kind"] == "multi" else None}
+            reply |= {
+                "knowledge": answers or asked["evidence"],
+                "citations": answers if asked["kind"] == "multi" else None,
+            }
             name = f"{questions.parent.name}-{number}-{len(messages) // 2}"
             yield {"id": name, "kind": asked["kind"], "evidence": asked["evidence"], "messages": [*messages, reply]}
             messages.append(_earlier_reply(answers, passages, generator))
