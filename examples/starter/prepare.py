@@ -90,7 +90,8 @@ def with_mistaken_links(turn: Turn) -> Turn:
         draw = generator.random()
         if not message["knowledge"] or draw > 0.3:
             return message
-        return {**message, "knowledge": label_of(NO_KNOWLEDGE if draw < 0.06 else generator.choice(turn.pool))}
+        cited = NO_KNOWLEDGE if draw < 0.06 else generator.choice(turn.pool)
+        return {**message, "knowledge": label_of(cited), "citations": None}
 
     return replace(turn, history=list(map(mistake, turn.history)))
 

@@ -1,0 +1,17 @@
+# Teaches the starter's ranker manuals, and to score sentences. examples/starter/README.md says how its data is made.
+model_name_or_path: starter
+genks: starter
+last_turn_only: true
+scores_sentences: true
+lora_rank: 32
+dropout: 0.0
+max_history_tokens: 56
+max_reply_words: 16
+negatives: 3
+learning_rate: 5.0e-4
+warmup_steps: 25
+per_device_train_batch_size: 8
+train_sampling_strategy: random
+num_train_epochs: 1
+eval_strategy: no
+save_steps: 50
