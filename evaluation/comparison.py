@@ -9,6 +9,7 @@ from scipy import stats
 
 from ..corpora.loading import Splits
 from ..corpora.locating import Data, is_one_split
+from .plots import drawing
 from .predictions import Expected, Mode, Prediction, TurnKey, episodes, expected
 from .records import read_predictions
 from .scoring import (
@@ -131,8 +132,6 @@ def _p_values(first: Sequence[Prediction], other: Sequence[Prediction]) -> dict[
 
 
 def plot_accuracy_by_turn(comparison: Mapping[str, Any], path: Path) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     keys = [f"{measure.prefix}accuracy_by_turn" for measure in (ACCURACY, PSEUDO_LABEL_ACCURACY)]
@@ -140,8 +139,7 @@ def plot_accuracy_by_turn(comparison: Mapping[str, Any], path: Path) -> None:
     if key is None:
         raise ValueError("There is no accuracy to plot: none of the systems selected a sentence.")
     systems = [system for system in comparison["systems"] if key in system]
-    with rc_context({"text.parse_math": False}):
-        axes = Figure(figsize=(7, 4), dpi=150, layout="constrained").subplots()
+    with drawing(path) as axes:
         lines = [
             axes.plot([row["turn"] for row in system[key]], [row["accuracy"] for row in system[key]], marker="o")[0]
             for system in systems
@@ -152,5 +150,3 @@ def plot_accuracy_by_turn(comparison: Mapping[str, Any], path: Path) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         counts = {row["turn"]: row["turns"] for row in systems[0][key]}
         axes.xaxis.set_major_formatter(lambda turn, _: f"{turn:.0f}\nn={counts.get(turn, 0)}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        axes.figure.savefig(path)  # type: ignore[union-attr]

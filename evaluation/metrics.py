@@ -1,4 +1,4 @@
-"""The metrics, as `evaluate` modules. Scores are percentages, apart from perplexity.
+"""The metrics, as `evaluate` modules. Scores are percentages, apart from perplexity and calibration error.
 
 Each is a function of sums over turns. That is what lets `scoring` resample dialogues without scoring text again.
 """
@@ -24,6 +24,7 @@ from ..overlap_kgd import sentence_key, unigram_f1, words
 Texts = Sequence[str]
 Rows = Sequence[Sequence[float]]
 _TEXT, _TEXTS = Value("string"), List(Value("string"))
+_BINS = 10
 
 
 class SummedMetric(evaluate.Metric):
@@ -85,6 +86,24 @@ class CitationF1(SummedMetric):
         return [
             [max(f1(cited, needed) for needed in sets)] for cited, sets in zip(predictions, references, strict=True)
         ]
+
+
+class CalibrationError(SummedMetric):
+    """How far confidence is from the share of replies that are right, over ten bins of equal width. From 0 to 1."""
+
+    scores = ("calibration_error",)
+    inputs: ClassVar = [{"confidences": Value("float64"), "right": Value("bool")}]
+
+    @staticmethod
+    def statistics(confidences: Sequence[float], right: Sequence[bool]) -> Rows:
+        return [
+            [(confidence - is_right) * (place == min(int(confidence * _BINS), _BINS - 1)) for place in range(_BINS)]
+            for confidence, is_right in zip(confidences, right, strict=True)
+        ]
+
+    @classmethod
+    def summarise(cls, sums: np.ndarray, turns: float) -> dict[str, float]:
+        return {"calibration_error": float(np.abs(sums).sum() / turns)}
 
 
 class PassageRecall(SummedMetric):
@@ -295,6 +314,7 @@ _METRICS: dict[str, type[SummedMetric]] = {
     "f1": UnigramF1,
     "knowledge_f1": KnowledgeF1,
     "citation_f1": CitationF1,
+    "calibration_error": CalibrationError,
     "corpus_bleu": CorpusBleu,
     "sentence_bleu": SentenceBleu,
     "rouge": Rouge,

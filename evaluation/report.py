@@ -20,7 +20,7 @@ from ..retrieval import Collection
 from .baselines import load_system
 from .predictions import Mode, Prediction, System, episodes, predict
 from .records import PredictionsFile
-from .scoring import F1, accuracy_by_turn, reply_measures, score, selection_measures
+from .scoring import F1, accuracy_by_turn, precision_curve, reply_measures, score, selection_measures
 
 _INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "custom_pipelines", "ranker", "transformers_version"}
 _LATER_FIELDS = {"kinds", "matches"}
@@ -144,8 +144,9 @@ def _scores(turns: Sequence[Prediction], mode: Mode, glove: str | os.PathLike[st
         "pseudo_labelled_turns": sum(turn["expected"]["pseudo_label"] for turn in turns),
         "turns_with_reference": sum(map(F1.applies, turns)),
         **dict.fromkeys(["accuracy", "answered_right", "declined_right", "citation_f1", "f1"]),
+        **dict.fromkeys(["precision", "calibration_error"]),
         **score(turns, measures),
-        **(accuracy_by_turn(turns) if selects else {}),
+        **(accuracy_by_turn(turns) | precision_curve(turns) if selects else {}),
     }
 
 

@@ -14,6 +14,7 @@ from . import metrics
 from .predictions import Prediction
 
 RESAMPLES = 1000
+_THRESHOLDS = [step / 20 for step in range(20)]
 
 
 def _chosen(prediction: Prediction) -> str:
@@ -29,10 +30,19 @@ def _any_gold(prediction: Prediction) -> list[str]:
     return [entry["sentence"] for label in labels for entry in label or []] + [""] * ([] in labels)
 
 
+def _cited(prediction: Prediction) -> list[str]:
+    return [entry["sentence"] for entry in prediction.get("citations") or prediction["knowledge"] or []]
+
+
+def _is_right(prediction: Prediction) -> bool:
+    """It cites a gold sentence, whatever else it cites; or it cites nothing, and nothing is gold."""
+    cited, gold = (set(map(sentence_key, texts)) for texts in (_cited(prediction), _gold(prediction)))
+    return bool(cited & gold) or not (cited or gold)
+
+
 def _cited_and_needed(prediction: Prediction) -> tuple[list[str], list[list[str]]]:
-    cited = [entry["sentence"] for entry in prediction.get("citations") or prediction["knowledge"] or []]
     needed = [entry["sentence"] for entry in prediction["expected"].get("citations") or []]
-    return cited, [needed] if needed else [[sentence] for sentence in _gold(prediction)]
+    return _cited(prediction), [needed] if needed else [[sentence] for sentence in _gold(prediction)]
 
 
 def _replies(prediction: Prediction) -> list[str]:
@@ -81,6 +91,14 @@ class _AnsweredRight(metrics.SelectionAccuracy):
 
 class _DeclinedRight(metrics.SelectionAccuracy):
     scores = ("declined_right",)
+
+
+class _Precision(metrics.SummedMetric):
+    scores = ("precision",)
+
+    @staticmethod
+    def statistics(right: Sequence[bool]) -> metrics.Rows:
+        return [[is_right] for is_right in right]
 
 
 @dataclass(frozen=True)
@@ -141,6 +159,12 @@ def selection_measures(predictions: Sequence[Prediction]) -> Iterator[Measure]:
         Measure(_AnsweredRight, lambda turn: _selects(turn) and _gold(turn), ACCURACY.inputs),
         Measure(_DeclinedRight, lambda turn: _selects(turn) and not _gold(turn), ACCURACY.inputs),
         Measure(metrics.CitationF1, lambda turn: _selects(turn) and _gold(turn), _cited_and_needed),
+        Measure(_Precision, _cited, lambda turn: (_is_right(turn),)),
+        Measure(
+            metrics.CalibrationError,
+            lambda turn: turn.get("confidence") is not None,
+            lambda turn: (turn["confidence"], _is_right(turn)),
+        ),
     ):
         yield from _by_kind_of_label(measure)
     if any(prediction["expected"]["references"] for prediction in predictions):
@@ -208,3 +232,16 @@ def accuracy_by_turn(predictions: Sequence[Prediction]) -> dict[str, list[dict[s
                 row = {"turn": number, "turns": len(turns), "accuracy": 100 * float(measure.rows(turns).mean())}
                 tables[f"{measure.prefix}accuracy_by_turn"].append(row)
     return dict(tables)
+
+
+def precision_curve(predictions: Sequence[Prediction]) -> dict[str, list[dict[str, float]]]:
+    """At each threshold of confidence, the percentage of turns still `answered`, and the `precision` of those."""
+    curves = defaultdict(list)
+    for measure in (ACCURACY, PSEUDO_LABEL_ACCURACY):
+        turns = list(filter(measure.applies, predictions))
+        answers = [(turn.get("confidence") or 0, _is_right(turn)) for turn in turns if _cited(turn)]
+        for threshold in _THRESHOLDS:
+            if kept := [is_right for confidence, is_right in answers if confidence >= threshold]:
+                point = {"answered": 100 * len(kept) / len(turns), "precision": 100 * sum(kept) / len(kept)}
+                curves[f"{measure.prefix}precision_curve"].append({"min_confidence": threshold, **point})
+    return dict(curves)

@@ -6,12 +6,19 @@ from typing import Any
 from tabulate import tabulate
 
 
+def decimals(score: str) -> int:
+    """Calibration error is a fraction, where the others are percentages."""
+    return 3 if score.endswith("calibration_error") else 1
+
+
 def _cell(scores: Mapping[str, Any], name: str) -> str:
     if scores.get(name) is None:
         return "-"
-    cell = f"{scores[name]:.1f}"
+    digits = decimals(name)
+    cell = f"{scores[name]:.{digits}f}"
     if name in scores["intervals"]:
-        cell += " [{:.1f}, {:.1f}]".format(*scores["intervals"][name])
+        low, high = scores["intervals"][name]
+        cell += f" [{low:.{digits}f}, {high:.{digits}f}]"
     if name in scores.get("p_values", {}):
         cell += f" p={scores['p_values'][name]:.2g}"
     return cell

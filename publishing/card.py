@@ -10,6 +10,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from transformers import PreTrainedConfig
 
 from ..checkpoint_kgd import TASK
+from ..evaluation.tables import decimals
 
 _TEMPLATE = Path(__file__).with_name("card_template.md")
 _NAMES = {"genks": "GenKS", "diffks": "DiffKS"}
@@ -40,10 +41,11 @@ def _describe(data: str | None) -> Data:
     return _DATA.get(data or "own") or Data(f"`{_plain(data)}` on the Hub", "see its card")
 
 
-def _figures(report: Mapping[str, Any]) -> Iterator[tuple[str, float, Sequence[float] | None]]:
+def _figures(report: Mapping[str, Any]) -> Iterator[tuple[str, float, Sequence[float]]]:
     for name, value in report.items():
         if isinstance(value, float):
-            yield _plain(name), round(value, 1), report["intervals"].get(name)
+            interval = [round(float(end), decimals(name)) for end in report["intervals"].get(name, ())]
+            yield _plain(name), round(value, decimals(name)), interval
 
 
 def _split(report: Mapping[str, Any]) -> str:

@@ -1,6 +1,7 @@
 import copy
 import json
 import math
+import re
 
 import datasets
 import pytest
@@ -13,6 +14,7 @@ from torch.nn.modules.module import register_module_forward_hook
 
 import kgd
 from kgd.evaluation import evaluate
+from kgd.evaluation.tables import format_report
 from kgd.files import SAMPLE
 
 POOL = ["Tea is hot.", "Milk is cold.", "Bees sting."]
@@ -293,3 +295,35 @@ def test_a_stock_reply_scores_by_its_words_alone_and_cites_nothing(command, writ
     stock = report["baselines"]["stock:Good film, friend"]
     assert stock["f1"] == pytest.approx(100 * 2 * 2 / (3 + 4))
     assert stock["answerable_cites_nothing"] == 100
+
+
+def test_precision_calibration_and_their_curve(write_jsonl):
+    # The label, what is cited, and the confidence. The first, fourth and last are right.
+    turns = [(POOL[1:2], POOL[:2], 1.0), (POOL[2:], POOL[:1], 0.9), ([], POOL[:1], 0.3), ([], [], 0.62)]
+    turns += [(POOL[:1], [], 0.68), (POOL[:1], POOL[:1], 0.5)]
+    data = write_jsonl([dialogue(label, id=str(number)) for number, (label, _, _) in enumerate(turns)])
+
+    def system(dialogues, **_):
+        for asked in dialogues:
+            _, sentences, confidence = turns[int(asked["id"])]
+            cited = [{"title": "", "sentence": sentence} for sentence in sentences]
+            yield {"content": None, "knowledge": cited[:1], "citations": cited, "confidence": confidence}
+
+    report = evaluate(lambda dialogues, **_: list(system(dialogues)), data)
+    assert report["precision"] == 50
+    assert report["calibration_error"] == pytest.approx((0.9 + 0.3 + 0.3 + 0.5) / 6)
+    assert re.search(r"calibration_error +0\.333 \[0\.\d{3}, ", format_report(report))
+    curve = {point["min_confidence"]: (point["answered"], point["precision"]) for point in report["precision_curve"]}
+    expected = {0: (400 / 6, 50), 0.3: (400 / 6, 50), 0.35: (50, 200 / 3), 0.9: (200 / 6, 50), 0.95: (100 / 6, 100)}
+    assert {threshold: curve[threshold] for threshold in expected} == expected
+
+
+def test_the_curve_is_plotted(command, citing_folder, tmp_path):
+    flags = ["evaluate", citing_folder, SAMPLE, "--limit", 8, "--no-reply", "--baselines", "bm25", "--plot"]
+    report = command(*flags, image := tmp_path / "plots" / "precision.svg", "--json")
+    assert report["precision_curve"][0]["precision"] == pytest.approx(report["precision"])
+    assert report["baselines"]["bm25"]["calibration_error"] is None
+    assert len(report["baselines"]["bm25"]["precision_curve"]) == 1
+    assert all(text in image.read_text() for text in ("Turns answered", "bm25"))
+    assert ".png" in command(*flags, tmp_path / "precision.txt", fails=True)
+    assert "--knowledge gold" in command(*flags, image, "--knowledge", "gold", fails=True)
