@@ -64,6 +64,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--holdout", type=float, default=0.0, metavar="SHARE", help="of one file, for validation and again for test")
     add("--seed", type=int, default=0, help="for mined pools and --holdout")
 
+    add = command("teach", "fine-tune a model on corrected conversations, or on questions and answers").add_argument
+    add("paths", nargs="*", type=Path, metavar="PATH", help="the documents that the answers are in")
+    add("--examples", nargs="+", required=True, type=Path, metavar="FILE", help="from /save, or a CSV or TSV table")
+    add("--output", required=True, type=Path, metavar="DIR", help="a new folder for the model")
+    add("--model", default="starter", help="the one to start from: a folder or a Hub id (default: starter)")
+    add("--index", metavar="LOCATION", help=f"search this index, after updating it with any PATH: {_LOCATION}")
+    add("--strength", type=float, default=1.0, metavar="S", help="the share of the learned change to keep (default: 1)")
+    add("--epochs", type=int, metavar="N", help="default: 3, or more for a handful of examples")
+    add("--learning-rate", type=float, default=5e-4, metavar="R", help="default: 5e-4")
+    add("--overwrite", action="store_true", help="write into DIR although it is not empty")
+    add("--device", help=_DEVICE)
+    _add_reading_flags(add)
+
     train = commands.add_parser("train", help="train a model: `kgd train genks --help` lists the flags")
     train.add_argument("script", choices=_SCRIPTS)
     train.add_argument("flags", nargs=argparse.REMAINDER)
@@ -85,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-perplexity", dest="perplexity", action="store_false", help="save the second pass that it takes")
     add("--glove", metavar="FILE", help="word vectors for the embedding metrics")
     add("--predictions", metavar="FILE", help="write each turn here as it is made, and resume from it")
+    add("--plot", type=Path, metavar="IMAGE", help="draw precision against turns answered: a .png, .svg or .pdf file")
     add("--ranker", metavar="MODEL", help="a passage ranker in place of a GenKS checkpoint's own")
     add("--max-sentences", type=int, metavar="N", help="the most that a reply may rest on")
     add("--min-confidence", type=float, metavar="P", help="decline where the answer's confidence is lower")

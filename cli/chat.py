@@ -11,13 +11,15 @@ import kgd
 from kgd.devices_kgd import choose_device
 from kgd.files.text import decoded
 from kgd.limits_kgd import MAX_MESSAGE_CHARACTERS
-from kgd.serving.conversation import Conversation, runners_up, source_of
+from kgd.serving.conversation import Conversation, runners_up
 
+from .citing import grounds, numbered
 from .sources import hide_loading_bars, note, open_collection, sample_collection
 from .terminal import printable
 
 _HELP = """\
 /candidates   the other sentences that the last reply could have used
+/correct N    reply from that one instead. Or some words of the right sentence, or none
 /reset        start a new conversation
 /save FILE    add this conversation to a file, in the dialogue format
 /quit         or Ctrl-D"""
@@ -113,13 +115,17 @@ def _respond(conversation: Conversation, line: str, as_json: bool, echo: bool) -
     else:
         print(f"you: {printable(line)}\nkgd: " if echo else "kgd: ", end="", flush=True)
         reply = conversation.ask(line, lambda text: print(printable(text), end="", flush=True))
-        print("", *map(_cited, reply["citations"]), "", sep="\n", flush=True)
+        print("", *grounds(reply), "", sep="\n", flush=True)
 
 
 def _obey(conversation: Conversation, command: str, argument: str, as_json: bool) -> None:
     if command == "candidates":
         others = runners_up(conversation.messages[-1]) if conversation.messages else []
-        print(json.dumps({"candidates": others}) if as_json else "\n".join([*map(_cited, others), ""]) or "None yet.")
+        print(json.dumps({"candidates": others}) if as_json else "\n".join([*numbered(others), ""]) or "None yet.")
+    elif command == "correct":
+        reply = conversation.correct(_right_sentence(conversation, argument))
+        shown = "\n".join([f"kgd: {printable(reply['content'])}", *grounds(reply), ""])
+        print(json.dumps(reply) if as_json else shown, flush=True)
     elif command == "reset":
         conversation.messages.clear()
         note("This is a new conversation.")
@@ -133,6 +139,12 @@ def _obey(conversation: Conversation, command: str, argument: str, as_json: bool
         raise ValueError(f"There is no command /{command}. /help lists them.")
 
 
-def _cited(citation: Mapping[str, Any]) -> str:
-    sentence, source = (" ".join(text.split()) for text in (citation["sentence"], source_of(citation)))
-    return printable(f'     "{sentence}"\n     {source} (score {citation["score"]:.2f})')
+def _right_sentence(conversation: Conversation, argument: str) -> Mapping[str, Any] | str | None:
+    if not argument:
+        raise ValueError("/correct takes a number from /candidates, some words of the right sentence, or none.")
+    if not (conversation.messages and argument.isdecimal() and len(argument) < 3):
+        return None if argument.lower() == "none" else argument.strip('"')
+    others = runners_up(conversation.messages[-1])
+    if not 1 <= int(argument) <= len(others):
+        raise ValueError(f"There is no candidate {argument}. /candidates lists them.")
+    return others[int(argument) - 1]

@@ -31,22 +31,44 @@ def _prepare(embedder: str | None, **arguments: Any) -> Outcome:
     return prepare(**arguments, embedder=load_embedder(embedder) if arguments["documents"] else None), format_statistics
 
 
-def _evaluate(index: str | None, embedder: str | None, **arguments: Any) -> Outcome:
+def _teach(paths: list[Path], index: str | None, embedder: str | None, encoding: str | None, **given: Any) -> Outcome:
+    from kgd.release.teaching import format_teaching, teach
+
+    from .sources import hide_loading_bars, open_collection
+
+    if not paths and index is None:
+        raise ValueError("Name the documents that the answers are in: a PATH before --examples, or --index.")
+    hide_loading_bars()
+    collection = open_collection(paths, index, embedder, encoding, given["device"])
+    with redirect_stdout(sys.stderr):  # Trainer prints its log.
+        return teach(collection, **given), format_teaching
+
+
+def _evaluate(index: str | None, embedder: str | None, plot: Path | None, **arguments: Any) -> Outcome:
     from kgd.evaluation import evaluate
+    from kgd.evaluation.plots import check_image, plot_precision
     from kgd.evaluation.tables import format_report
 
     from .sources import open_index
 
+    if plot and arguments["knowledge"] == "gold":
+        raise ValueError("--plot draws the model's own selections, and does not go with --knowledge gold.")
+    if plot:
+        check_image(plot)
     collection = None if index is None else open_index(index, embedder, arguments["device"])
-    return evaluate(**arguments, index=collection), format_report
+    report = evaluate(**arguments, index=collection)
+    if plot:
+        plot_precision(report, plot)
+    return report, format_report
 
 
 def _compare(files: list[Path], data: str | None, split: str | None, plot: Path | None) -> Outcome:
     from kgd.evaluation.comparison import compare, plot_accuracy_by_turn
+    from kgd.evaluation.plots import check_image
     from kgd.evaluation.tables import format_comparison
 
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {plot}.")
+    if plot:
+        check_image(plot)
     comparison = compare(files, data, split)
     if plot:
         plot_accuracy_by_turn(comparison, plot)
@@ -78,6 +100,7 @@ def _release(**arguments: Any) -> Outcome:
 _COMMANDS: dict[str, Callable[..., Outcome]] = {
     "index": _index,
     "prepare": _prepare,
+    "teach": _teach,
     "evaluate": _evaluate,
     "compare": _compare,
     "publish": _publish,

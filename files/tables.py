@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..limits_kgd import DialogueError
@@ -30,6 +31,29 @@ def read_rows(path: Path, encoding: str | None = None) -> list[tuple[int, list[s
         limit = f"{csv.field_size_limit():,} characters"
         raise DialogueError(f"{path}, line {line}: a cell is longer than {limit}; is a quote left open?") from None
     return rows
+
+
+def read_columns(path: Path, names: Mapping[str, Sequence[str]]) -> Iterator[tuple[int, list[str | None]]]:
+    """Each row's line, and its cell in each column of `names`, or `None` if it ends sooner.
+
+    The header is the first row that has one of each column's names, whatever their case, spaces and punctuation.
+    """
+    rows = ((line, cells) for line, cells in read_rows(path) if any(cells))
+    header, columns = next(((cells, found) for _, cells in rows if (found := _columns(cells, names))), ([], None))
+    *first, last = names
+    if not columns:
+        raise DialogueError(f"{path}: no row names the columns {', '.join(first)} and {last}.")
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise DialogueError(f"{path}, line {line}: more cells than columns; put quotes around the {last}.")
+        if cells != header:
+            yield line, [cells[column] if column < len(cells) else None for column in columns]
+
+
+def _columns(header: Sequence[str], names: Mapping[str, Sequence[str]]) -> list[int] | None:
+    given = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    found = [next((given.index(name) for name in options if name in given), -1) for options in names.values()]
+    return None if -1 in found else found
 
 
 def _even_rows(sample: str, delimiter: str) -> tuple[int, int]:

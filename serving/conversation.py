@@ -8,6 +8,7 @@ from typing import Any
 from transformers import TextStreamer
 
 from ..retrieval import Collection
+from .correcting import corrected
 
 _CANDIDATES = 5
 
@@ -47,6 +48,15 @@ class Conversation:
         self.messages += [asked, reply]
         return reply
 
+    def correct(self, right: Mapping[str, Any] | str | None) -> dict[str, Any]:
+        """Replaces the last reply by one from the `right` sentence: a candidate, some of its words, or none at all."""
+        if not self.messages:
+            raise ValueError("There is no reply to correct yet.")
+        reply, passages = corrected(self.chat, self.collection, self.messages[:-1], right)
+        reply["candidates"] = self.messages[-1]["candidates"]
+        self.messages[-1] = {**reply, "documents": passages}
+        return reply
+
     def save(self, path: Path) -> None:
         """Adds one line in the dialogue format. Each reply has the passages that it chose from, so it can be scored."""
         if not self.messages:
@@ -60,7 +70,7 @@ class Conversation:
                 "content": message["content"],
                 "knowledge": message["knowledge"],
                 "citations": message["citations"],
-                "documents": self.collection.search(self.messages[:place]),
+                "documents": message.get("documents") or self.collection.search(self.messages[:place]),
             }
             if message["role"] == "assistant"
             else message

@@ -11,6 +11,7 @@ import kgd_cli
 from kgd.corpora import load_dialogues
 from kgd.documents import Collection
 from kgd.serving.conversation import Conversation
+from kgd_cli.citing import grounds
 
 DOCUMENTS = ROOT / "examples" / "documents"
 TRANSCRIPTS = ROOT / "examples" / "transcripts.jsonl"
@@ -43,11 +44,11 @@ def test_a_reply_streams_in_pieces_that_make_it_up(citing_folder):
     assert "".join(pieces).strip() == reply["content"]
 
 
-def test_the_citation_names_file_heading_and_score_and_cannot_drive_the_terminal(piped, tmp_path):
+def test_the_citation_names_file_heading_and_confidence_and_cannot_drive_the_terminal(piped, tmp_path):
     (tmp_path / "a\x1b[2J.md").write_text("# Red \x1b[31m\nTea \x1b]0;x\x07 is \u202e hot\x9b.")
     (tmp_path / "empty\x1b.txt").touch()
     out, err = piped("Tea\x1b[1m?\n/candidates", tmp_path)
-    assert re.search(r'"Tea .* hot.*"\n .*\.md, Red \\x1b\[31m \(score \d\.\d\d\)', out)
+    assert re.search(r'\.md, Red \\x1b\[31m \(confidence \d\.\d\d\)\n +"Tea .* hot.*"', out)
     assert "empty\\x1b.txt: it has no text" in err
     assert not re.search("[\x1b\x07\x9b\u202e]", out + err)
 
@@ -124,3 +125,33 @@ def test_a_bare_courtesy_cites_nothing_and_one_with_a_question_is_answered(piped
     thanks, question = map(json.loads, piped("Great, thanks!\nThanks. Fees?", DOCUMENTS, "--json").out.splitlines())
     assert (thanks["content"], thanks["knowledge"]) == ("You're welcome.", [])
     assert question["knowledge"]
+
+
+def cited(sentence, title="Setup", quoted=False):
+    place = {"file": "guide.md", "page": None, "document": title, "start": len(sentence)}
+    return {"title": title, "sentence": sentence, "quoted": quoted, "score": 0.25, **place}
+
+
+def test_citations_from_one_place_share_a_source_and_a_quotation_is_not_repeated():
+    citations = [cited("Run it:"), cited("if ready:\n    go()"), cited("Wait.", quoted=True), cited("Go.", "Use", True)]
+    assert "\n".join(grounds({"citations": citations, "confidence": 0.8})).splitlines() == [
+        "     From guide.md, Setup (confidence 0.80)",
+        '     "Run it:"',
+        "       if ready:",
+        "           go()",
+        "     [1 sentence quoted in the reply]",
+        "     Quoted from guide.md, Use",
+    ]
+
+
+def test_declining_shows_the_best_sentence_of_each_near_passage():
+    candidates = [cited(f"Sentence {n}.", title) for n, title in enumerate("AABCD", 1)]
+    shown = "\n".join(grounds({"citations": [], "confidence": 0.6, "candidates": candidates}))
+    assert "confidence 0.60" in shown
+    assert re.findall(r'(\d)\. guide.md, (\w) .*\n +"Sentence \1."', shown) == [("1", "A"), ("3", "B"), ("4", "C")]
+
+
+def test_a_threshold_declines_and_a_greeting_shows_no_passages(citing_folder):
+    conversation = Conversation(kgd.load(citing_folder, min_confidence=1), Collection.from_paths(DOCUMENTS))
+    assert grounds(conversation.ask("Hello")) == []
+    assert re.search(r"The nearest passages:\n +1\. ", "\n".join(grounds(conversation.ask("Fees?"))))

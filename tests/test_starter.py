@@ -55,7 +55,7 @@ def test_the_readme_opens_with_its_real_output():
     printed = shell(f"{command} 2>&1 <<'END'\n{questions}\nEND", ROOT)
 
     def without_scores(text):
-        return re.sub(r"score \d\.\d\d", "score", text[text.index("you: ") :]).strip()
+        return re.sub(r"(score|confidence) \d\.\d\d", "score", text[text.index("you: ") :]).strip()
 
     assert without_scores(printed) == without_scores("\n".join(output))
 
@@ -66,7 +66,8 @@ def test_the_commands_for_training_on_your_own_logs(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "your-data.md").read_text(), re.DOTALL)
     printed = shell("\n".join(blocks), tmp_path)
     assert re.search(r"pseudo_label_accuracy +\d+", printed)
-    assert "(score " in printed
+    assert "(confidence " in printed
+    assert "Learned from 7 turns" in printed
     history = json.loads((tmp_path / "runs" / "mine" / "config.json").read_text())["training_history"]
     assert (history[0]["start"], history[-1]["start"]) == ("facebook/bart-base", "starter")
 

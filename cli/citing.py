@@ -1,0 +1,65 @@
+"""What the terminal shows under a reply."""
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from kgd.serving.conversation import runners_up, source_of
+
+from .terminal import printable
+
+_MARGIN = " " * 5
+_NEAREST = 3
+
+
+def grounds(reply: Mapping[str, Any]) -> list[str]:
+    """The lines that give a reply's sources and confidence, or the nearest passages if it declined."""
+    lines = _citations(reply) if reply["citations"] else _nearest(reply)
+    return [_shown(line) for line in lines]
+
+
+def numbered(candidates: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [_shown(_candidate(number, candidate)) for number, candidate in enumerate(candidates, 1)]
+
+
+def _citations(reply: Mapping[str, Any]) -> Iterator[str]:
+    confidence = f" (confidence {reply['confidence']:.2f})" if "confidence" in reply else ""
+    for source, group in groupby(reply["citations"], key=_source):
+        cited = list(group)
+        is_quotation = all(citation["quoted"] for citation in cited)
+        yield f"{'Quoted from' if is_quotation else 'From'} {source}{confidence}"
+        confidence = ""
+        for is_quoted, run in () if is_quotation else groupby(cited, key=lambda citation: citation["quoted"]):
+            texts = [citation["sentence"] for citation in run]
+            quoted = f"[{len(texts)} sentence{'s' * (len(texts) != 1)} quoted in the reply]"
+            yield from [quoted] if is_quoted else map(_as_written, texts)
+
+
+def _nearest(reply: Mapping[str, Any]) -> Iterator[str]:
+    """Each keeps its number in `/candidates`. A stock reply has no candidates."""
+    best: dict[Any, str] = {}
+    for number, candidate in enumerate(runners_up(reply), 1):
+        best.setdefault(candidate["document"], _candidate(number, candidate))
+    if best and "confidence" in reply:
+        yield f"No answer found (confidence {reply['confidence']:.2f}). The nearest passages:"
+        yield from list(best.values())[:_NEAREST]
+
+
+def _candidate(number: int, candidate: Mapping[str, Any]) -> str:
+    heading = f"{number}. {_source(candidate)} (score {candidate['score']:.2f})"
+    return "\n".join([heading, textwrap.indent(_as_written(candidate["sentence"]), " " * 3)])
+
+
+def _source(citation: Mapping[str, Any]) -> str:
+    return " ".join(source_of(citation).split()) or "the documents"
+
+
+def _as_written(sentence: str) -> str:
+    """Code keeps its lines and their indents, and has no quotation marks to be copied with it."""
+    lines = sentence.splitlines()
+    return f'"{sentence}"' if len(lines) == 1 else "\n".join(f"  {line}" for line in lines)
+
+
+def _shown(text: str) -> str:
+    return textwrap.indent(printable(text), _MARGIN)
