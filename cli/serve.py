@@ -69,7 +69,7 @@ def web(host: str, port: int | None, allow_host: Sequence[str], **sources: Any) 
 
     access = Access(hosts=_lowered(allow_host) if allow_host or _is_loopback(host) else ["*"])
     chat, collection = _opened(**sources)
-    app = web_app(Answerer(chat), collection, access, editable=sources["index"] is None)
+    app = web_app(Answerer(chat), collection, access)
     listener = listen(host, [port] if port else _WEB_PORTS)
     note(f"Open {address_of(listener)} in a browser. Ctrl-C stops the server.")
     run(app, listener)

@@ -2,11 +2,12 @@
 
 from datasets import Features, List, Value
 
-from ..dialogue_kgd import Dialogue, Document
+from ..dialogue_kgd import Dialogue, Document, Matches
 from ..turns_kgd import split_documents
 
 _TEXT = Value("string")
-_DOCUMENTS = List({"title": _TEXT, "sentences": List(_TEXT), "kinds": List(_TEXT)})
+_MATCHES = dict.fromkeys(Matches._fields, Value("float64"))
+_DOCUMENTS = List({"title": _TEXT, "sentences": List(_TEXT), "kinds": List(_TEXT), "matches": _MATCHES})
 _KNOWLEDGE = List({"title": _TEXT, "sentence": _TEXT})
 _MESSAGE = {
     "role": _TEXT,

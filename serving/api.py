@@ -31,7 +31,6 @@ def api_app(answerer: Answerer, collection: Collection, access: Access, manage_d
     mcp = mcp_server(answerer, collection).streamable_http_app(
         stateless_http=True,
         json_response=True,
-        json_cancel_on_disconnect=True,
         max_request_body_size=MAX_BODY_BYTES,
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
@@ -90,7 +89,7 @@ def _chat_routes(answerer: Answerer, collection: Collection) -> APIRouter:
 
 def _to_answer_from(documents: Sequence[Any], own: Collection) -> Collection:
     if not documents:
-        if not len(own):
+        if own.location is None and not len(own):
             raise DialogueError("documents: the server has none of its own, so send some with the request")
         return own
     try:
@@ -108,7 +107,7 @@ def _document_routes(collection: Collection) -> APIRouter:
 
     @router.put("/documents/{name:path}", openapi_extra=_A_FILE)
     async def add_document(name: str, request: Request) -> dict[str, Any]:
-        """The body is the file. Citations call it `name`, whose suffix says how it is read. It replaces its namesake."""
+        """The body is the file. Citations call it `name`, whose suffix says how it is read. It replaces a namesake."""
         upload = await uploads.read(request, name)
         changes = await asyncio.to_thread(collection.replace, {name: upload.documents})
         return {"id": name, "object": "document", "replaced": bool(changes.changed), "notes": upload.notes}

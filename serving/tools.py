@@ -1,15 +1,16 @@
 """The MCP tools: to search the documents, to answer from them, and to check a statement against them."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
+from starlette.requests import ClientDisconnect
 
 from ..limits_kgd import MAX_MESSAGE_CHARACTERS, MAX_MESSAGES
 from ..retrieval.collection import Collection, Question
@@ -17,7 +18,9 @@ from .answering import Answerer
 from .batching import Busy
 from .conversation import source_of
 from .schema import ChatMessage, Files, MaxSentences, MinConfidence, conversation_of
+from .server import while_connected
 
+T = TypeVar("T")
 _PASSAGES_CHECKED = 5
 _SUPPORTED_FROM = 0.5
 Text = Annotated[str, Field(pattern=r"\S", max_length=MAX_MESSAGE_CHARACTERS)]
@@ -60,25 +63,27 @@ def mcp_server(answerer: Answerer, collection: Collection) -> MCPServer:
     )
     tool = server.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False))
 
-    @contextmanager
-    def admitted() -> Iterator[None]:
+    async def admitted(context: Context, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        request = context.request_context.request
         try:
             with answerer.places.one():
-                yield
-        except (Busy, ValueError, OSError) as error:
+                return await (work() if request is None else while_connected(request, work()))
+        except (Busy, ClientDisconnect, ValueError, OSError) as error:
             raise ToolError(str(error)) from None
 
-    async def passages(text: str, k: int, files: Sequence[str] | None) -> list[Mapping[str, Any]]:
+    async def passages(text: str, k: int, files: Sequence[str] | None) -> list[dict[str, Any]]:
         return await asyncio.to_thread(collection.search, [{"role": "user", "content": text}], k, files=files)
 
     @tool
-    async def search(query: Text, k: Annotated[int, Field(ge=1, le=50)] = 5, files: Files = None) -> Found:
+    async def search(
+        context: Context, query: Text, k: Annotated[int, Field(ge=1, le=50)] = 5, files: Files = None
+    ) -> Found:
         """Finds the k passages of the documents that best match a question, or a few keywords."""
-        with admitted():
-            return Found(passages=list(map(_excerpt, await passages(query, k, files))))
+        return Found(passages=list(map(_excerpt, await admitted(context, lambda: passages(query, k, files)))))
 
     @tool
     async def answer(
+        context: Context,
         question: Text,
         history: Annotated[list[ChatMessage] | None, Field(max_length=MAX_MESSAGES - 1)] = None,
         files: Files = None,
@@ -86,10 +91,9 @@ def mcp_server(answerer: Answerer, collection: Collection) -> MCPServer:
         max_sentences: MaxSentences = None,
     ) -> Answer:
         """Answers a question from the documents with citations, or declines. For a follow-up, give the history."""
-        with admitted():
-            messages = conversation_of([*(history or []), ChatMessage(role="user", content=question)])
-            options = {"min_confidence": min_confidence, "max_sentences": max_sentences}
-            reply = await answerer.reply(Question(collection, messages, files), **options)
+        messages = conversation_of([*(history or []), ChatMessage(role="user", content=question)])
+        options = {"min_confidence": min_confidence, "max_sentences": max_sentences}
+        reply = await admitted(context, lambda: answerer.reply(Question(collection, messages, files), **options))
         return Answer(
             answer=reply["content"],
             answered=bool(reply["citations"]),
@@ -98,16 +102,17 @@ def mcp_server(answerer: Answerer, collection: Collection) -> MCPServer:
             nearest=[] if reply["citations"] else list(map(_excerpt, reply["candidates"])),
         )
 
+    async def weighed(statement: str, files: Sequence[str] | None) -> list[Excerpt]:
+        found = await passages(statement, _PASSAGES_CHECKED, files)
+        pairs = [(_evidence(passage), statement) for passage in found]
+        chances = await answerer.model.run(answerer.chat.support, pairs) if pairs else []
+        return [_excerpt({**passage, "score": chance}) for passage, chance in zip(found, chances, strict=True)]
+
     @tool
-    async def check(statement: Text, files: Files = None) -> Verdict:
+    async def check(context: Context, statement: Text, files: Files = None) -> Verdict:
         """Says whether the documents support a statement. Give one claim, in a sentence that stands by itself."""
-        with admitted():
-            found = await passages(statement, _PASSAGES_CHECKED, files)
-            pairs = [(_evidence(passage), statement) for passage in found]
-            chances = await answerer.model.run(answerer.chat.support, pairs) if pairs else []
-        weighed = [_excerpt({**passage, "score": chance}) for passage, chance in zip(found, chances, strict=True)]
-        best = max(chances, default=0.0)
-        evidence = sorted(weighed, key=lambda excerpt: -excerpt.score)
+        evidence = sorted(await admitted(context, lambda: weighed(statement, files)), key=lambda one: -one.score)
+        best = evidence[0].score if evidence else 0.0
         return Verdict(supported=best >= _SUPPORTED_FROM, support=best, evidence=evidence)
 
     return server

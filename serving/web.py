@@ -32,7 +32,7 @@ _SWEEP_SECONDS = 60
 
 
 class Shelf(Body):
-    """The documents that a visitor wants: their own `files`, each an id by its name, and all shared ones not `hidden`."""
+    """What a visitor wants: their own `files`, each an id by its name, and all shared ones not `hidden`."""
 
     files: dict[str, str] = Field({}, max_length=MAX_FILES)
     hidden: list[str] = Field([], max_length=MAX_FILES)
@@ -42,8 +42,9 @@ class Asking(Shelf):
     messages: Messages
 
 
-def web_app(answerer: Answerer, shared: Collection, access: Access, editable: bool = True) -> FastAPI:
-    """Every visitor starts with the `shared` documents. Unless they are `editable`, there are no others."""
+def web_app(answerer: Answerer, shared: Collection, access: Access) -> FastAPI:
+    """Every visitor starts with the `shared` documents. If they are a lasting index, there are no others."""
+    editable = shared.location is None
     visits, uploads = Visits(shared), UploadReader()
     assets = {path.name: path.read_bytes() for path in _PAGE.iterdir() if path.suffix in _MEDIA_TYPES}
 
@@ -100,7 +101,7 @@ def web_app(answerer: Answerer, shared: Collection, access: Access, editable: bo
     async def answer(asking: Asking, visit: Visit) -> dict[str, Any]:
         with answerer.places.one():
             collection, names = await asyncio.to_thread(arranged, visit, asking)
-            if not await asyncio.to_thread(len, collection):
+            if editable and not len(collection):
                 raise DialogueError("There is no document to answer from. Add one first.")
             reply = await answerer.reply(Question(collection, conversation_of(asking.messages)), scope=id(visit))
             return await asyncio.to_thread(_for_the_page, reply, collection, names)

@@ -392,7 +392,7 @@ def test_the_mcp_client_searches_answers_and_checks(url, citing_folder, citing, 
             calls = [
                 ("search", {"query": "day pass", "k": 2}),
                 ("answer", {"question": QUESTIONS[1], "history": asking(QUESTIONS[0], first["content"])}),
-                ("answer", {"question": "Owls?", "min_confidence": 1}),
+                ("answer", {"question": QUESTIONS[0], "min_confidence": 1}),
                 ("check", {"statement": statement}),
                 ("check", {"statement": statement, "files": ["absent"]}),
             ]
@@ -419,8 +419,8 @@ def test_the_command_finishes_what_is_in_hand_on_sigterm_and_logs_no_question(ci
     ) as server:
         try:
             port = next(int(found[1]) for line in server.stdout if (found := re.search(r"127.0.0.1:(\d+)", line)))
-            refused(post(f"http://127.0.0.1:{port}", asking("Secret owls?")), 401)
-            body = json.dumps({"messages": asking("Secret owls?")})
+            refused(post(f"http://127.0.0.1:{port}", asking("Tea?")), 401)
+            body = json.dumps({"messages": asking("Tea?"), "documents": ["Tea is hot. Tea is green. Tea is tea."]})
             headers = {"Authorization": "Bearer key", "Content-Type": "application/json", "Content-Length": len(body)}
             with closing(HTTPConnection("127.0.0.1", port)) as in_hand:
                 in_hand.request("POST", "/v1/chat/completions", body[:-1], headers)

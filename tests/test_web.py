@@ -296,7 +296,7 @@ def test_on_a_phone_the_notice_the_highlight_and_the_send_button_are_on_the_scre
 
 def test_an_index_is_shown_and_answered_from_but_not_changed(visit, model, tmp_path):
     (index := Collection.open(tmp_path / "index", embedder=None)).update(write(tmp_path / "all", dict([OWLS])))
-    with running(web_app(Answerer(model), index, Access(), editable=False)) as url:
+    with running(web_app(Answerer(model), index, Access())) as url:
         page = visit(url)
         assert passages_for(page, "Owls?") == {OWLS[1]}
         expect(page.locator("aside").get_by_role("button")).to_have_count(0)

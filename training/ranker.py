@@ -25,7 +25,7 @@ from ..inputs_kgd import pad, require_positive
 from ..modeling_genks import RANKER_FOLDER
 from ..overlap_kgd import sentence_key
 from ..processing_kgd import GenKSProcessor
-from ..ranking_kgd import PassageRanker, Vote, ranker_query
+from ..ranking_kgd import PassageRanker, Vote, ranker_query, sentence_starts
 from ..turns_kgd import Passage, Turn, cut_passages, passage_text
 from .arguments import BackboneArguments, option, parse
 from .lora import Adapter, starting_adapter, with_lora
@@ -44,6 +44,8 @@ _FEATURES = Features(
         "query": Value("string"),
         "passages": List(Value("string")),
         "labels": List(Value("int8")),
+        "starts": List(List(Value("int32"))),
+        "needed": List(List(Value("int8"))),
         "length": Value("int32"),
     }
 )
@@ -60,6 +62,8 @@ class RankerArguments(BackboneArguments):
     genks: str | None = option(None, "The GenKS checkpoint, or its BART, whose passages the ranker will be served.")
     negatives: int = option(7, "How many of a turn's other passages are drawn in each epoch. Validation uses all.")
     max_history_tokens: int = option(128, "The ranker reads this many tokens of the topic and the newest messages.")
+    max_reply_words: int = option(64, "Of those, an earlier reply gives only this many words, from its end.")
+    scores_sentences: bool = option(False, "Also learn to score each sentence of a passage, in the same pass.")
     calibrate: bool = option(False, "Also learn from turns that use no knowledge, so that a score below 0 means no.")
     vote: list[float] | None = option(
         None, "Give the ranker a say in GenKS's selection: PASSAGE SENTENCE REPEAT BIAS. It implies --calibrate."
@@ -67,12 +71,22 @@ class RankerArguments(BackboneArguments):
 
 
 def train_ranker(argv: Sequence[str] | None = None) -> Path:
-    """Runs `kgd train ranker` with the flags in `argv`, and returns the output folder."""
+    """Runs `kgd train ranker`.
+
+    Args:
+        argv: Its flags. By default, the program's own.
+
+    Returns:
+        The output folder.
+
+    Example:
+        >>> train_ranker(["--dataset_name", "data/mine", "--output_dir", "runs/ranker"])
+    """
     arguments, training, settings = parse(RankerArguments, argv, _DEFAULTS, _DEMONSTRATION)
     require_positive(negatives=arguments.negatives, max_history_tokens=arguments.max_history_tokens)
     run = Run("run_ranker.py", arguments, training, settings)
     passages = _served_passages(arguments, settings)
-    ranker, adapter = _load(arguments)
+    ranker, adapter = _load(arguments, settings)
     options = {name: getattr(arguments, name) for name in ("negatives", "calibrate", "lora_rank")}
     return run.train(RankerTrainer(ranker, passages=passages, adapter=adapter, **options, **run.trainer_arguments))
 
@@ -94,11 +108,12 @@ def _served_passages(arguments: RankerArguments, given: Mapping[str, Any]) -> Pa
     return processor.passages
 
 
-def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter]:
+def _load(arguments: RankerArguments, given: Mapping[str, Any]) -> tuple[PassageRanker, Adapter]:
     """To go on training an adapter with LoRA, the ranker is that adapter's base."""
     name = resolve(arguments.model_name_or_path, RANKER_FOLDER)
     config = AutoConfig.from_pretrained(name, num_labels=1, trust_remote_code=False)
     config.update({"max_history_tokens": arguments.max_history_tokens, **dropout_settings(config, arguments.dropout)})
+    config.update({name: given[name] for name in ("max_reply_words", "scores_sentences") if name in given})
     if arguments.vote:
         if len(arguments.vote) != len(Vote._fields):
             raise ValueError(f"--vote takes {len(Vote._fields)} numbers: {', '.join(Vote._fields)}.")
@@ -114,15 +129,18 @@ def _load(arguments: RankerArguments) -> tuple[PassageRanker, Adapter]:
     return PassageRanker(model, AutoTokenizer.from_pretrained(base or name)), adapter._replace(new_layers=new_layers)
 
 
-def _examples(turns: Sequence[Turn], served: Passages, calibrate: bool) -> list[dict[str, Any]]:
+def _examples(turns: Sequence[Turn], served: Passages, calibrate: bool, reply_words: int) -> list[dict[str, Any]]:
     examples = []
     for turn in turns:
         gold, passages = turn.gold(), served(turn)
-        labels = [int(any(sentence_key(sentence.text) in gold for sentence in passage)) for passage in passages]
+        gold |= {sentence_key(entry["sentence"]) for entry in turn.message["citations"] or []}
+        needed = [[int(sentence_key(sentence.text) in gold) for sentence in passage] for passage in passages]
+        labels = list(map(max, needed))
         if (labels and (any(labels) or not gold)) if calibrate else (any(labels) and not all(labels)):
-            query, texts = ranker_query(turn), [passage_text(passage) for passage in passages]
+            query, texts = ranker_query(turn, reply_words), [passage_text(passage) for passage in passages]
             length = len(query) // 4 + sum(map(len, texts)) // len(texts)
-            examples.append({"query": query, "passages": texts, "labels": labels, "length": length})
+            columns = {"passages": texts, "labels": labels, "starts": list(map(sentence_starts, passages))}
+            examples.append({"query": query, **columns, "needed": needed, "length": length})
     return examples
 
 
@@ -130,21 +148,26 @@ def _draw_passages(batch: Mapping[str, list[Any]], negatives: int, seed: object)
     """Keeps one gold passage and some others, by the `seed` and the turn alone, so a resumed run draws the same."""
     if "passages" not in batch:
         return dict(batch)
-    drawn, drawn_labels = [], []
-    for query, passages, labels in zip(batch["query"], batch["passages"], batch["labels"], strict=True):
-        order = random.Random(f"{seed} {query}").sample(range(len(passages)), len(passages))
+    drawn = []
+    for query, labels in zip(batch["query"], batch["labels"], strict=True):
+        order = random.Random(f"{seed} {query}").sample(range(len(labels)), len(labels))
         gold, others = [index for index in order if labels[index]], [index for index in order if not labels[index]]
-        kept = gold[:1] + others[:negatives]
-        drawn.append([passages[index] for index in kept])
-        drawn_labels.append([labels[index] for index in kept])
-    return {**batch, "passages": drawn, "labels": drawn_labels}
+        drawn.append(gold[:1] + others[:negatives])
+    return dict(batch) | {
+        name: [[row[index] for index in kept] for row, kept in zip(batch[name], drawn, strict=True)]
+        for name in ("passages", "labels", "starts", "needed")
+    }
 
 
 def _collate(ranker: PassageRanker, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
     """One row of `labels` a turn, and one row of the other tensors a passage."""
     queries = [example["query"] for example in examples for _ in example["passages"]]
     passages = [passage for example in examples for passage in example["passages"]]
-    return {"labels": pad([example["labels"] for example in examples], -100), **ranker.encode(queries, passages)}
+    labels = {"labels": pad([example["labels"] for example in examples], -100)}
+    if not ranker.scores_sentences:
+        return {**labels, **ranker.encode(queries, passages)}
+    starts, needed = ([row for example in examples for row in example[name]] for name in ("starts", "needed"))
+    return {**labels, "needed": pad(needed, 0), **ranker.encode(queries, passages, starts)}
 
 
 class RankerTrainer(TurnTrainer):
@@ -181,8 +204,8 @@ class RankerTrainer(TurnTrainer):
         **kwargs: Any,
     ) -> None:
         require_positive(negatives=negatives)
-        self.calibrate = calibrate or model.vote is not None
-        encode = partial(_examples, served=passages, calibrate=self.calibrate)
+        self.ranker, self.calibrate = model, calibrate or model.vote is not None
+        encode = partial(_examples, served=passages, calibrate=self.calibrate, reply_words=model.reply_words)
         collate = partial(_collate, model)
         super().__init__(
             model.model, args, train_dataset, eval_dataset, encode, collate, processing_class=model.tokenizer, **kwargs
@@ -198,14 +221,27 @@ class RankerTrainer(TurnTrainer):
 
     def measure(self, model: nn.Module, inputs: Batch) -> Measured:
         labels = inputs["labels"]
-        logits = model(**{name: value for name, value in inputs.items() if name != "labels"}).logits.float()
-        scores = logits.new_full(labels.shape, -torch.inf).masked_scatter(labels != -100, logits)
+        tokens = {name: value for name, value in inputs.items() if name not in ("labels", "needed")}
+        # Several processes must each make the same number of passes.
+        logits = (self.ranker.logits_by_length if self.args.world_size == 1 else self.ranker.logits)(tokens, model)
+        scores = logits.new_full(labels.shape, -torch.inf).masked_scatter(labels != -100, logits[:, 0])
+        sentence_losses = _sentence_losses(logits[:, 1:], inputs["needed"], labels) if "needed" in inputs else 0
         if self.calibrate:
             # One more passage, which always scores 0 and is the gold when no other is.
             scores = nn.functional.pad(scores, (0, 1))
             labels = torch.cat([labels, (labels != 1).all(-1, keepdim=True).long()], dim=-1)
         losses = scores.logsumexp(-1) - scores.masked_fill(labels != 1, -torch.inf).logsumexp(-1)
+        losses = losses + sentence_losses
         return Measured(losses[:, None], {f"recall@{k}": _gold_rank(scores, labels) < k for k in (1, 2, 5)})
+
+
+def _sentence_losses(logits: Tensor, needed: Tensor, labels: Tensor) -> Tensor:
+    """For each turn, the cross-entropy within its gold passages against an even spread over the sentences needed."""
+    targets = needed[:, : logits.shape[1]] * logits.isfinite()
+    log_probs = logits.clamp(min=torch.finfo(logits.dtype).min / 2).log_softmax(-1)
+    losses = -(log_probs * targets).sum(-1) / targets.sum(-1).clamp(min=1)
+    by_turn = losses.new_zeros(labels.shape).masked_scatter(labels != -100, losses)
+    return by_turn.sum(-1) / (labels == 1).sum(-1).clamp(min=1)
 
 
 def _gold_rank(scores: Tensor, labels: Tensor) -> Tensor:
