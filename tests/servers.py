@@ -4,6 +4,8 @@ import threading
 import time
 from contextlib import contextmanager
 
+from searching import sentences_of
+
 from kgd.serving.server import address_of, listen, new_server
 
 
@@ -50,7 +52,10 @@ class Gate:
 
 
 class Watched:
-    """A pipeline behind a `gate`. `batches` has the last message of each dialogue of each call."""
+    """A pipeline behind a `gate`. `batches` has the last message of each dialogue of each call.
+
+    `handed` has the sentences that the last turn was given to choose from.
+    """
 
     def __init__(self, chat):
         self.chat = chat
@@ -61,8 +66,8 @@ class Watched:
         return getattr(self.chat, name)
 
     def __call__(self, inputs, **options):
-        self.batches.append(
-            [one["messages"][-1]["content"] for one in (inputs if isinstance(inputs, list) else [inputs])]
-        )
+        dialogues = inputs if isinstance(inputs, list) else [inputs]
+        self.batches.append([dialogue["messages"][-1]["content"] for dialogue in dialogues])
+        self.handed = set(sentences_of(dialogues[-1]["documents"]))
         self.gate.pass_through()
         return self.chat(inputs, **options)

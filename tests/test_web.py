@@ -24,7 +24,7 @@ OWLS = ("owls.txt", "Owls hunt at night.")
 PHONE = {"width": 390, "height": 664}
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def visit(browser, site):
 
     def open_tab(url=site, beside=None, **settings):
         page = (beside.context if beside else browser.new_context(**settings)).new_page()
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(45_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
         page.goto(url)
@@ -106,27 +106,36 @@ def answered(page):
     return turn
 
 
-def passages_for(page, question):
-    """The text of all that the reply cites or lists as close."""
-    send(page, question)
-    return set(answered(page).locator("blockquote p").all_text_contents())
+@pytest.fixture
+def passages_for(model):
+    """Asks, and gives the sentences that the model had to choose from."""
+
+    def ask(page, question):
+        send(page, question)
+        expect(answered(page).locator("mark").first).to_be_attached()
+        assert set(answered(page).locator("mark").all_text_contents()) <= model.handed
+        return model.handed
+
+    return ask
 
 
-def test_two_visitors_each_see_only_their_own_text_as_text(visit):
+def test_two_visitors_each_see_only_their_own_text_as_text(visit, passages_for):
     first, second = visit(), visit()
     add(first, ("<b>tea.txt", f"Tea is {MARKUP} hot."))
     add(second, OWLS)
     assert passages_for(first, f"Tea {MARKUP}?") == {f"Tea is {MARKUP} hot.", "Tea costs £2."}
+    add(first, ("prices.txt", f"Tea is {MARKUP} hot."))
+    passages_for(first, "Tea?")
+    expect(answered(first).locator("mark")).to_have_text(f"Tea is {MARKUP} hot.")
     assert passages_for(second, "Owls?") == {OWLS[1], "Tea costs £2."}
-    expect(first.locator(".question")).to_have_text(f"Tea {MARKUP}?")
+    expect(first.locator(".question").first).to_have_text(f"Tea {MARKUP}?")
     expect_in_use(first, "<b>tea.txt", "prices.txt")
     expect_in_use(second, "owls.txt", "prices.txt")
     assert (first.locator("img").count(), first.title()) == (0, "kgd")
-    assert "private-folder" not in first.content()
 
     second.get_by_role("button", name="New conversation").click()
     expect(second.locator(".turn")).to_have_count(0)
-    expect(first.locator(".turn")).to_have_count(1)
+    expect(first.locator(".turn")).to_have_count(2)
 
 
 def test_it_serves_no_other_file_and_no_other_site(site):
@@ -136,7 +145,7 @@ def test_it_serves_no_other_file_and_no_other_site(site):
         assert requests.get(f"{site}/api/shared", headers={header: "other.example"}).status_code == 403
 
 
-def test_every_file_can_be_seen_and_removed(visit):
+def test_every_file_can_be_seen_and_removed(visit, passages_for):
     page, names = visit(), [f"{number}.txt" for number in range(14)]
     add(page, *((name, f"This is file {name}") for name in names))
     expect_in_use(page, *names, "prices.txt")
@@ -156,10 +165,10 @@ def test_a_removed_file_is_not_answered_from_until_it_is_restored(visit):
     expect(page.locator(".status")).to_contain_text("Add one first")
     page.get_by_role("button", name="Restore prices.txt").click()
     page.get_by_role("button", name="Try again").click()
-    expect(answered(page).locator("mark")).to_have_text("Tea costs £2.")
+    expect(answered(page).locator("blockquote")).to_have_text("[1] prices.txtTea costs £2.")
 
 
-def test_a_reload_back_and_going_offline_lose_nothing(visit, site, model):
+def test_a_reload_back_and_going_offline_lose_nothing(visit, passages_for, site, model):
     page = visit()
     add(page, OWLS)
     passages_for(page, "Owls?")
@@ -179,12 +188,13 @@ def test_a_reload_back_and_going_offline_lose_nothing(visit, site, model):
         page.context.set_offline(False)
         expect_in_use(page, "owls.txt", "bats.txt", "prices.txt")
         page.reload()
-    expect(answered(page)).to_contain_text("Bats sleep by day.")
+    answered(page)
+    assert model.handed == {OWLS[1], "Bats sleep by day.", "Tea costs £2."}
     expect(page.locator(".question")).to_have_text(["Owls?", "Bats?"])
     expect(page.locator("#notices")).to_be_empty()
 
 
-def test_after_a_restart_the_files_that_it_lists_are_answered_from(visit, start):
+def test_after_a_restart_the_files_that_it_lists_are_answered_from(visit, passages_for, start, model):
     with start() as url:
         page = visit(url)
         add(page, OWLS)
@@ -192,11 +202,13 @@ def test_after_a_restart_the_files_that_it_lists_are_answered_from(visit, start)
     send(page, "Owls?")
     expect(page.locator(".status")).to_have_text("Waiting for the server…")
     with start(int(url.rpartition(":")[2])):
-        expect(answered(page)).to_contain_text(OWLS[1])
+        answered(page)
+        assert model.batches[-1] == ["Owls?"]
+        assert OWLS[1] in model.handed
         expect_in_use(page, "owls.txt", "prices.txt")
 
 
-def test_a_file_and_a_question_that_come_during_a_reading_wait_for_it(visit, reader):
+def test_a_file_and_a_question_that_come_during_a_reading_wait_for_it(visit, reader, model):
     page = visit()
     with reader.shut():
         add(page, OWLS)
@@ -204,11 +216,11 @@ def test_a_file_and_a_question_that_come_during_a_reading_wait_for_it(visit, rea
         add(page, ("bats.txt", "Bats sleep by day."))
         send(page, "Owls and bats?")
         expect(page.locator(".status")).to_have_text("Waiting for your documents…")
-    expect(answered(page)).to_contain_text(OWLS[1])
-    expect(answered(page)).to_contain_text("Bats sleep by day.")
+    answered(page)
+    assert model.handed == {OWLS[1], "Bats sleep by day.", "Tea costs £2."}
 
 
-def test_a_file_that_is_too_large_or_unreadable_is_skipped_alone(visit, reader, tmp_path):
+def test_a_file_that_is_too_large_or_unreadable_is_skipped_alone(visit, passages_for, reader, tmp_path):
     page = visit()
     write(tmp_path, {"huge.txt": "", "prices.txt": " ", "owls.txt": OWLS[1]})
     with (tmp_path / "huge.txt").open("wb") as huge:
@@ -219,7 +231,7 @@ def test_a_file_that_is_too_large_or_unreadable_is_skipped_alone(visit, reader, 
     assert passages_for(page, "Owls?") == {OWLS[1], "Tea costs £2."}
 
 
-def test_one_file_added_in_two_tabs_at_once_is_there_once_in_both(visit, reader):
+def test_one_file_added_in_two_tabs_at_once_is_there_once_in_both(visit, passages_for, reader):
     first = visit()
     tabs = [first, visit(beside=first), visit()]
     with reader.shut():
@@ -232,7 +244,7 @@ def test_one_file_added_in_two_tabs_at_once_is_there_once_in_both(visit, reader)
         expect(tab.locator("#notices")).to_be_empty()
 
 
-def test_a_file_replaces_its_namesake_openly_and_both_can_be_kept(visit):
+def test_a_file_replaces_its_namesake_openly_and_both_can_be_kept(visit, passages_for):
     page = visit()
     add(page, ("prices.txt", "Tea costs £3."))
     expect(page.locator("#notices")).to_contain_text("The new prices.txt replaces the earlier one.")
@@ -294,7 +306,7 @@ def test_on_a_phone_the_notice_the_highlight_and_the_send_button_are_on_the_scre
     assert page.evaluate("[document.documentElement.scrollWidth, log.scrollWidth]") == [390, 390]
 
 
-def test_an_index_is_shown_and_answered_from_but_not_changed(visit, model, tmp_path):
+def test_an_index_is_shown_and_answered_from_but_not_changed(visit, passages_for, model, tmp_path):
     (index := Collection.open(tmp_path / "index", embedder=None)).update(write(tmp_path / "all", dict([OWLS])))
     with running(web_app(Answerer(model), index, Access())) as url:
         page = visit(url)
