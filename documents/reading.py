@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
@@ -42,12 +43,14 @@ _OWN_FIELDS = ("id", "url", "metadata")
 
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """The files named, and those in the folders named, once each. Hidden files and folders are passed over."""
-    found: dict[Path, Path] = {}
+    found: dict[tuple[str, str], Path] = {}
+    real_folder = cache(os.path.realpath)
     for path in map(Path, paths):
         if not path.exists():
             raise FileNotFoundError(f"{path}: no such file or folder.")
         for file in _walk(path) if path.is_dir() else [path]:
-            found.setdefault(Path(os.path.realpath(file)), file)
+            folder, name = os.path.split(os.path.realpath(file) if os.path.islink(file) else file)  # noqa: PTH114
+            found.setdefault((real_folder(folder), name), file)
             require_within(len(found), MAX_FILES, "files", at_least=True)
     return list(found.values())
 
@@ -60,7 +63,8 @@ def _walk(folder: Path) -> Iterator[Path]:
         visited.add(os.path.realpath(parent))
         new = (name for name in folders if os.path.realpath(Path(parent, name)) not in visited)
         folders[:] = sorted(name for name in new if not name.startswith("."))
-        yield from (Path(parent, name) for name in sorted(files) if not name.startswith((".", "~$")))
+        here = Path(parent)
+        yield from (here / name for name in sorted(files) if not name.startswith((".", "~$")))
     yield from (Path(error.filename) for error in unreadable)
 
 

@@ -159,7 +159,7 @@ class Collection:
 
         Args:
             paths: Files and folders. The collection's other files stay as they are.
-            encoding: Of text files, where the usual guess is wrong.
+            encoding: Of text files, where the usual guess is wrong. Each file keeps it for later updates.
             wait: As for `Collection`. A lasting index always waits.
 
         Returns:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Version:
     @cached_property
     def records(self) -> dict[str, FileRecord]:
         rows = self.run(self.table.search(), ["record"], "record IS NOT NULL")
-        records = (FileRecord(*json.loads(record)) for record in rows["record"].to_pylist())
+        records = starmap(FileRecord, json.loads(f"[{','.join(rows['record'].to_pylist())}]"))
         return {record.path: record for record in records}
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,8 @@ _APPROXIMATE_FROM = 20_000
 _MOST_UNINDEXED = 1_000
 _MOST_SMALL_FRAGMENTS = 32
 _OLD_VERSIONS_LAST = timedelta(minutes=10)
-"""Far longer than any search that may still be reading one."""
+"""From when the next was made: far longer than any search that may still be reading one."""
+_TIDY_AFTER = timedelta(days=7)
 _AS_GIVEN = FTS(
     base_tokenizer="whitespace",
     max_token_length=None,
@@ -110,12 +111,16 @@ class IndexWriter:
             unindexed = max(index.num_unindexed_rows for index in indexes.values())
             if "vector" in indexes and indexes["vector"].num_unindexed_rows > size // 2:
                 self._table.drop_index(indexes.pop("vector").name)  # Its partitions were drawn for other passages.
+            ages = sorted(datetime.now() - version["timestamp"] for version in self._table.list_versions())
             if (
-                unindexed > min(size // 50, _MOST_UNINDEXED)
+                sum(age > _TIDY_AFTER for age in ages) > 1
+                or unindexed > min(size // 50, _MOST_UNINDEXED)
                 or self._deleted > size // 10
                 or self._table.stats()["fragment_stats"]["num_small_fragments"] > _MOST_SMALL_FRAGMENTS
             ):
-                self._table.optimize(cleanup_older_than=_OLD_VERSIONS_LAST)
+                # The newest of the old versions may have been in use until a moment ago.
+                in_use = next((age for age in ages if age > _OLD_VERSIONS_LAST), timedelta(0))
+                self._table.optimize(cleanup_older_than=in_use + _OLD_VERSIONS_LAST)
             wanted: dict[str, Any] = dict.fromkeys(["key", "file", "document"], BTree())
             if self._embedder and size >= _APPROXIMATE_FROM:
                 partitions = math.isqrt(size) // 2

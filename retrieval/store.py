@@ -19,6 +19,7 @@ class FileRecord(NamedTuple):
         root: The absolute path of the folder that it was found in, unless it was named by itself.
         stamp: Its size and times. Empty for a `file` that a caller's own documents name.
         digest: A hash of its bytes.
+        encoding: The one that it was read in, if that was named.
     """
 
     path: str
@@ -26,6 +27,7 @@ class FileRecord(NamedTuple):
     root: str | None = None
     stamp: str = ""
     digest: str = ""
+    encoding: str | None = None
 
 
 class View(Protocol):

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PurePath
 
 from tqdm.auto import tqdm
@@ -32,7 +33,7 @@ class Changes:
 def update(store: Store, paths: Paths, encoding: str | None, note: Callable[[str], object]) -> Changes:
     given = _listed(paths)
     _require_known([path for path in given if not path.exists()], store, "no such file or folder.")
-    found = dict(_find([path for path in given if path.exists()]))
+    found = dict(_find([path for path in given if path.exists()], encoding))
     changes = Changes()
     with store.writing() as writer:
         records = store.records()
@@ -40,10 +41,10 @@ def update(store: Store, paths: Paths, encoding: str | None, note: Callable[[str
         gone = _gone(given, earlier, records)
         writer.drop(gone)
         changes.removed = [record.name for record in gone]
-        due = [file for file, record in found.items() if not _is_current(file, earlier.get(record.path), record.path)]
+        due = [file for file, record in found.items() if not _is_current(file, record, earlier.get(record.path))]
         changes.unchanged = len(found) - len(due)
         for file in tqdm(due, desc="Reading", unit=" files", delay=2, disable=None, leave=False):
-            _read(writer, file, found[file], earlier.get(found[file].path), changes, encoding, note)
+            _read(writer, file, found[file], earlier.get(found[file].path), changes, note)
     return changes
 
 
@@ -83,15 +84,23 @@ def _under(path: Path, records: Mapping[str, FileRecord]) -> list[FileRecord]:
     return there or [record for record in records.values() if _is_within(record.name, str(path))]
 
 
-def _find(paths: Sequence[Path]) -> Iterator[tuple[Path, FileRecord]]:
-    folders = {path: _absolute(path) for path in paths if path.is_dir()}
+def _find(paths: Sequence[Path], encoding: str | None) -> Iterator[tuple[Path, FileRecord]]:
+    roots = [path for path in paths if path.is_dir()]
+
+    @cache
+    def place(folder: str) -> tuple[str, str | None]:
+        """A folder's absolute path, ready for a name to be added, and that of the root that it was found in."""
+        for root in roots:
+            if PurePath(folder).is_relative_to(root):
+                inside = PurePath(folder).relative_to(root)
+                if not inside.is_absolute() and ".." not in inside.parts:
+                    return str(Path(_absolute(root), inside)).rstrip(os.sep) + os.sep, _absolute(root)
+        return os.path.realpath(folder).rstrip(os.sep) + os.sep, None
+
     for file in find_files(paths):
-        name = os.fsencode(file).decode(errors="replace")
-        folder = next((folder for folder in folders if file.is_relative_to(folder)), None)
-        if folder is None or ".." in (inside := file.relative_to(folder)).parts or inside.is_absolute():
-            yield file, FileRecord(_absolute(file), name)
-        else:
-            yield file, FileRecord(str(Path(folders[folder], inside)), name, folders[folder])
+        folder, name = os.path.split(file)
+        absolute, root = place(folder)
+        yield file, FileRecord(absolute + name, os.fsencode(file).decode(errors="replace"), root, encoding=encoding)
 
 
 def _earlier_records(found: Iterable[FileRecord], records: Mapping[str, FileRecord]) -> dict[str, FileRecord]:
@@ -134,9 +143,9 @@ def _digest(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _is_current(file: Path, earlier: FileRecord | None, path: str) -> bool:
+def _is_current(file: Path, record: FileRecord, earlier: FileRecord | None) -> bool:
     """A file whose times alone have changed, as after a checkout, is not read again."""
-    if earlier is None or earlier.path != path:
+    if earlier is None or earlier.path != record.path or record.encoding not in (None, earlier.encoding):
         return False
     try:
         stamp = _stamp(file)
@@ -152,18 +161,18 @@ def _read(
     record: FileRecord,
     earlier: FileRecord | None,
     changes: Changes,
-    encoding: str | None,
     note: Callable[[str], object],
 ) -> None:
     if earlier and earlier.path == record.path:
-        record = earlier  # It keeps its name and folder, however it was reached this time.
+        # It keeps its name and folder, however it was reached this time.
+        record = earlier._replace(encoding=record.encoding or earlier.encoding)
     try:
         stamp = _stamp(file) if file.exists() else ""
         documents = read_documents(
             Path(record.path),
             record.name,
             root=Path(record.root) if record.root else None,
-            encoding=encoding,
+            encoding=record.encoding,
             note=lambda warning: note(f"{record.name}: {warning}"),
         )
         digest = _digest(file)

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,19 @@ def test_a_large_index_searches_approximately_and_still_filters_and_updates(tmp_
     index.update(write(docs, {"tea.txt": "Ask a doctor."}))
     assert best(index, "Physician?") == ["Ask a doctor."]
     assert "Tea is hot." not in sentences_of(index.search(asking("Tea is hot.")))
+
+
+def test_old_versions_go_but_not_one_that_a_search_may_still_be_reading(tmp_path, docs, monkeypatch):
+    monkeypatch.setattr(index_writing, "_OLD_VERSIONS_LAST", timedelta(seconds=0.5))
+    index, data = opened(tmp_path / "index"), tmp_path / "index" / "passages.lance" / "data"
+    index.update(docs)
+    first = set(data.iterdir())
+    time.sleep(1.2)
+    index.update(write(docs, {"tea.txt": "Tea is green.", "parking.txt": "Walk."}))
+    assert first <= set(data.iterdir())
+    time.sleep(1.2)
+    index.update(write(docs, {"tea.txt": "Tea is black."}))
+    assert first.isdisjoint(data.iterdir())
 
 
 @pytest.fixture

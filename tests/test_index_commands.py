@@ -56,10 +56,15 @@ def test_mistakes_are_named_and_leave_no_index(command, tmp_path, citing_folder)
     assert "it has no text" in command("index", write(tmp_path / "d", {"a.txt": ""}), "--index", index, fails=True)
 
 
-def test_the_encoding_reaches_the_reader(command, tmp_path):
-    (tmp_path / "a.txt").write_bytes("Чай.".encode("koi8-r"))
-    command("index", tmp_path / "a.txt", "--index", tmp_path / "index", "--encoding", "koi8-r")
-    assert Collection.open(tmp_path / "index").search([])[0]["sentences"] == ["Чай."]
+def test_naming_an_encoding_has_a_file_read_again_and_is_remembered(command, tmp_path):
+    (file := tmp_path / "a.txt").write_bytes("Tea: 茶.".encode("gb18030"))
+    arguments = ["index", file, "--index", tmp_path / "index"]
+    command(*arguments, "--encoding", "latin-1")
+    command(*arguments, "--encoding", "cp437")
+    assert Collection.open(tmp_path / "index").search([])[0]["sentences"] == [file.read_text("cp437")]
+    file.write_bytes(file.read_bytes().replace(b"Tea", b"Cha"))
+    command(*arguments)
+    assert Collection.open(tmp_path / "index").search([])[0]["sentences"] == [file.read_text("cp437")]
 
 
 def test_a_chat_cites_the_same_from_an_index_as_from_the_files(ask, tmp_path, tiny_ranker):

@@ -152,6 +152,20 @@ def test_words_serve_until_the_vectors_are_there():
     assert titles(collection, "Automobile?", k=1) == ["Parking"]
 
 
+def test_a_program_can_end_while_passages_are_being_embedded(new_process, tiny_ranker):
+    code = """
+import sys, time
+from kgd.retrieval import Collection, TransformerEmbedder
+class Slow(TransformerEmbedder):
+    def embed_passages(self, texts):
+        print("batch")
+        time.sleep(0.2)
+        return super().embed_passages(texts)
+Collection([f"Tea {n}." for n in range(3200)], embedder=Slow(sys.argv[1]), wait=False)
+"""
+    assert new_process(code, tiny_ranker).count("batch") < 50
+
+
 def test_if_embedding_fails_that_is_said_and_words_go_on_serving():
     class Failing(TinyEmbedder):
         def embed_passages(self, texts):
