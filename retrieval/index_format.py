@@ -19,6 +19,7 @@ from .store import FileRecord
 FORMAT = 1
 """Goes up when rows change in form, or when the same file would give other passages or terms."""
 TABLE = "passages"
+IS_BLANK = "document = -1"
 PASSAGE_COLUMNS = ["document", "position", "body"]
 _COLUMNS = {
     "key": pa.int64(),
@@ -100,6 +101,12 @@ def to_rows(record: FileRecord, passages: Sequence[Passage], vectors: np.ndarray
         values = pa.array(vectors.ravel(), pa.float32())
         columns["vector"] = pa.FixedSizeListArray.from_arrays(values, vectors.shape[1])
     return pa.table(columns, schema=schema)
+
+
+def blank_rows(keys: Sequence[int], schema: pa.Schema) -> pa.Table:
+    """Rows that no search finds, to be written over those with these keys."""
+    blank = {"file": -1, "document": -1, "position": -1, "terms": ""}
+    return pa.Table.from_pylist([{"key": key, **blank} for key in keys], schema=schema)
 
 
 def _body(passage: Passage) -> str:

@@ -11,6 +11,7 @@ from lancedb.query import MatchQuery
 
 from .embedding import Embedder
 from .index_format import (
+    IS_BLANK,
     PASSAGE_COLUMNS,
     Header,
     key_of,
@@ -35,7 +36,11 @@ class Version:
         self.location = location
         with naming_damage(location):
             self.number = table.version
-            self.size = table.count_rows()
+
+    @cached_property
+    def size(self) -> int:
+        with naming_damage(self.location):
+            return self.table.count_rows() - self.table.count_rows(IS_BLANK)
 
     def run(self, query: Any, columns: Sequence[str], where: str | None, limit: int | None = None) -> Any:
         with naming_damage(self.location):
@@ -88,7 +93,7 @@ class IndexView:
         return [found[row] for row in np.argsort(-self.vectors(found) @ vector, kind="stable")] if found else []
 
     def first(self, limit: int) -> list[Passage]:
-        return list(self._fetch(self._table.search(), limit))
+        return list(self._fetch(self._table.search(), limit, f"NOT ({IS_BLANK})"))
 
     def sections(self, numbers: Iterable[int]) -> dict[int, list[Passage]]:
         wanted = list(numbers)

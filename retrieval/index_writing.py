@@ -12,7 +12,7 @@ from lancedb.index import FTS, BTree, IvfRq
 from tqdm.auto import tqdm
 
 from .embedding import Embedder
-from .index_format import naming_damage, number_for, of_files, to_rows
+from .index_format import IS_BLANK, blank_rows, naming_damage, number_for, of_files, to_rows
 from .index_reading import IndexView, Version
 from .passages import Passage, cut
 from .store import FileRecord
@@ -80,7 +80,10 @@ class IndexWriter:
         batches = [new[start : start + _EMBEDDED_AT_ONCE] for start in range(0, len(new), _EMBEDDED_AT_ONCE)]
         for batch in tqdm(batches, desc="Embedding", delay=2, disable=None, leave=False) if batches[1:] else batches:
             known.update(zip(batch, embedder.embed_passages(batch), strict=True))
-        return np.array([known[text] for text in texts])
+        vectors = np.array([known[text] for text in texts])
+        if not np.isfinite(vectors).all():
+            raise ValueError(f"The embedding model {embedder.name} gave a vector that is not all numbers.")
+        return vectors
 
     def drop(self, records: Sequence[FileRecord]) -> None:
         if records:
@@ -95,18 +98,25 @@ class IndexWriter:
         self._check_lock()
         with naming_damage(self._before.location):
             if self._replaced:
-                merge = self._table.merge_insert("key").when_matched_update_all().when_not_matched_insert_all()
-                merge = merge.when_not_matched_by_source_delete(of_files(self._replaced))
-                self._deleted += merge.execute(rows).num_deleted_rows
+                self._replace(rows)
             else:
                 self._table.add(rows)
         self._rows, self._replaced, self._pending, self._committed_at = [], [], 0, time.monotonic()
+
+    def _replace(self, rows: pa.Table) -> None:
+        """Old rows are blanked in the commit that adds the new. Deleting them in it would read the whole table."""
+        old = self._table.search().where(of_files(self._replaced)).select(["key"]).limit(None).to_arrow()
+        blanks = blank_rows(list({*old["key"].to_pylist()} - {*rows["key"].to_pylist()}), self._schema)
+        merge = self._table.merge_insert("key").when_matched_update_all().when_not_matched_insert_all()
+        merge.execute(pa.concat_tables([rows, blanks]), on_bad_vectors="null")
 
     def finish(self) -> None:
         """Rows are found as soon as they are committed, by a scan. Once enough have gathered, they are indexed."""
         self._commit()
         self._check_lock()
         with naming_damage(self._before.location):
+            if self._table.count_rows(IS_BLANK):
+                self._deleted += self._table.delete(IS_BLANK).num_deleted_rows
             size, indexes = self._table.count_rows(), self._indexes()
             unindexed = max(index.num_unindexed_rows for index in indexes.values())
             if "vector" in indexes and indexes["vector"].num_unindexed_rows > size // 2:

@@ -103,6 +103,19 @@ def test_a_large_index_searches_approximately_and_still_filters_and_updates(tmp_
     assert "Tea is hot." not in sentences_of(index.search(asking("Tea is hot.")))
 
 
+@pytest.mark.parametrize("embedder", [TinyEmbedder(), None], ids=["meaning", "words"])
+def test_a_run_that_stops_between_its_commits_shows_no_trace_of_replaced_passages(
+    tmp_path, docs, monkeypatch, embedder
+):
+    index = opened(tmp_path / "index", embedder=embedder)
+    index.update(docs)
+    monkeypatch.setattr(index_writing, "_COMMIT_SECONDS", 0)
+    monkeypatch.setattr(index_writing.IndexWriter, "finish", lambda _: None)
+    index.update(write(docs, {"tea.txt": "Tea is green."}))
+    assert sentences_of(index.search(asking("Is tea hot?"))) == ["Tea is green.", "Leave your car outside."]
+    assert len(index) == len(index.documents) == len(index.files) == 2
+
+
 def test_old_versions_go_but_not_one_that_a_search_may_still_be_reading(tmp_path, docs, monkeypatch):
     monkeypatch.setattr(index_writing, "_OLD_VERSIONS_LAST", timedelta(seconds=0.5))
     index, data = opened(tmp_path / "index"), tmp_path / "index" / "passages.lance" / "data"
