@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from lancedb.index import FTS, BTree, IvfRq
 from tqdm.auto import tqdm
 
 from .embedding import Embedder
-from .index_format import naming_damage, number_for, of_files, to_rows
+from .index_format import IS_BLANK, blank_rows, naming_damage, number_for, of_files, to_rows
 from .index_reading import IndexView, Version
 from .passages import Passage, cut
 from .store import FileRecord
@@ -26,7 +26,8 @@ _APPROXIMATE_FROM = 20_000
 _MOST_UNINDEXED = 1_000
 _MOST_SMALL_FRAGMENTS = 32
 _OLD_VERSIONS_LAST = timedelta(minutes=10)
-"""Far longer than any search that may still be reading one."""
+"""From when the next was made: far longer than any search that may still be reading one."""
+_TIDY_AFTER = timedelta(days=7)
 _AS_GIVEN = FTS(
     base_tokenizer="whitespace",
     max_token_length=None,
@@ -79,7 +80,10 @@ class IndexWriter:
         batches = [new[start : start + _EMBEDDED_AT_ONCE] for start in range(0, len(new), _EMBEDDED_AT_ONCE)]
         for batch in tqdm(batches, desc="Embedding", delay=2, disable=None, leave=False) if batches[1:] else batches:
             known.update(zip(batch, embedder.embed_passages(batch), strict=True))
-        return np.array([known[text] for text in texts])
+        vectors = np.array([known[text] for text in texts])
+        if not np.isfinite(vectors).all():
+            raise ValueError(f"The embedding model {embedder.name} gave a vector that is not all numbers.")
+        return vectors
 
     def drop(self, records: Sequence[FileRecord]) -> None:
         if records:
@@ -94,28 +98,39 @@ class IndexWriter:
         self._check_lock()
         with naming_damage(self._before.location):
             if self._replaced:
-                merge = self._table.merge_insert("key").when_matched_update_all().when_not_matched_insert_all()
-                merge = merge.when_not_matched_by_source_delete(of_files(self._replaced))
-                self._deleted += merge.execute(rows).num_deleted_rows
+                self._replace(rows)
             else:
                 self._table.add(rows)
         self._rows, self._replaced, self._pending, self._committed_at = [], [], 0, time.monotonic()
+
+    def _replace(self, rows: pa.Table) -> None:
+        """Old rows are blanked in the commit that adds the new. Deleting them in it would read the whole table."""
+        old = self._table.search().where(of_files(self._replaced)).select(["key"]).limit(None).to_arrow()
+        blanks = blank_rows(list({*old["key"].to_pylist()} - {*rows["key"].to_pylist()}), self._schema)
+        merge = self._table.merge_insert("key").when_matched_update_all().when_not_matched_insert_all()
+        merge.execute(pa.concat_tables([rows, blanks]), on_bad_vectors="null")
 
     def finish(self) -> None:
         """Rows are found as soon as they are committed, by a scan. Once enough have gathered, they are indexed."""
         self._commit()
         self._check_lock()
         with naming_damage(self._before.location):
+            if self._table.count_rows(IS_BLANK):
+                self._deleted += self._table.delete(IS_BLANK).num_deleted_rows
             size, indexes = self._table.count_rows(), self._indexes()
             unindexed = max(index.num_unindexed_rows for index in indexes.values())
             if "vector" in indexes and indexes["vector"].num_unindexed_rows > size // 2:
                 self._table.drop_index(indexes.pop("vector").name)  # Its partitions were drawn for other passages.
+            ages = sorted(datetime.now() - version["timestamp"] for version in self._table.list_versions())
             if (
-                unindexed > min(size // 50, _MOST_UNINDEXED)
+                sum(age > _TIDY_AFTER for age in ages) > 1
+                or unindexed > min(size // 50, _MOST_UNINDEXED)
                 or self._deleted > size // 10
                 or self._table.stats()["fragment_stats"]["num_small_fragments"] > _MOST_SMALL_FRAGMENTS
             ):
-                self._table.optimize(cleanup_older_than=_OLD_VERSIONS_LAST)
+                # The newest of the old versions may have been in use until a moment ago.
+                in_use = next((age for age in ages if age > _OLD_VERSIONS_LAST), timedelta(0))
+                self._table.optimize(cleanup_older_than=in_use + _OLD_VERSIONS_LAST)
             wanted: dict[str, Any] = dict.fromkeys(["key", "file", "document"], BTree())
             if self._embedder and size >= _APPROXIMATE_FROM:
                 partitions = math.isqrt(size) // 2

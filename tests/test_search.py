@@ -40,7 +40,7 @@ def test_a_search_follows_up_and_changes_subject(large):
 def test_meaning_finds_what_shares_no_word(large, embedder):
     [best] = large.search(asking("Automobile?"), k=1)
     assert (best["title"] == "Parking") == bool(embedder)
-    assert best["matches"].keys() == ({"meaning", "meaning_in_context", "words"} if embedder else {"words"})
+    assert best["matches"].keys() == {"score", "words", *(["meaning", "meaning_in_context"] if embedder else [])}
 
 
 def test_matches_are_the_cosines_and_the_score_gives_the_order():
@@ -150,6 +150,20 @@ def test_words_serve_until_the_vectors_are_there():
     may_go_on.set()
     assert collection.wait()
     assert titles(collection, "Automobile?", k=1) == ["Parking"]
+
+
+def test_a_program_can_end_while_passages_are_being_embedded(new_process, tiny_ranker):
+    code = """
+import sys, time
+from kgd.retrieval import Collection, TransformerEmbedder
+class Slow(TransformerEmbedder):
+    def embed_passages(self, texts):
+        print("batch")
+        time.sleep(0.2)
+        return super().embed_passages(texts)
+Collection([f"Tea {n}." for n in range(3200)], embedder=Slow(sys.argv[1]), wait=False)
+"""
+    assert new_process(code, tiny_ranker).count("batch") < 50
 
 
 def test_if_embedding_fails_that_is_said_and_words_go_on_serving():
