@@ -45,14 +45,14 @@ def _is_unreachable(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def fetching_base(base: str) -> Iterator[None]:
+def fetching_base(base: str, need: str = "is an adapter for") -> Iterator[None]:
     """Says why a model that the user never named is needed, when it cannot be had."""
     try:
         yield
     except OSError as error:
         if not _is_unreachable(error):
-            raise OSError(f"This checkpoint is an adapter for {base}, which did not load: {error}") from None
+            raise OSError(f"This checkpoint {need} {base}, which did not load: {error}") from None
         raise OSError(
-            f"This model is an adapter for {base}, which is not in the cache and could not be downloaded from the Hub. "
+            f"This model {need} {base}, which is not in the cache and could not be downloaded from the Hub. "
             "Connect once, or copy in a Hugging Face cache (HF_HOME) that has it."
         ) from error

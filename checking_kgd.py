@@ -1,10 +1,13 @@
 """The check stage: which words of a reply are the model's own, and which are quoted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .dialogue_kgd import Reply, ReplyCitation
 from .stages_kgd import Selection
-from .turns_kgd import Sentence
+from .support_kgd import Pairs
+from .turns_kgd import Sentence, passage_text
+
+_SUPPORTED = 0.5
 
 
 def is_worded(candidates: Sequence[Sentence], selection: Selection) -> bool:
@@ -13,16 +16,31 @@ def is_worded(candidates: Sequence[Sentence], selection: Selection) -> bool:
     return opens_with_best and all(candidates[number].kind == "prose" for number in selection.cited)
 
 
+def supported(
+    support: Callable[[Pairs], list[float]], sentences: Sequence[Sentence], wordings: Sequence[str | None]
+) -> list[str | None]:
+    """The wordings that their sentences support, and `None` in place of any other. One that cites nothing stands."""
+    doubtful = {
+        row: (passage_text([sentence]), wording)
+        for row, (sentence, wording) in enumerate(zip(sentences, wordings, strict=True))
+        if sentence.text and wording and wording != sentence.text
+    }
+    chances = dict(zip(doubtful, support(list(doubtful.values())), strict=True))
+    return [wording if chances.get(row, 1) >= _SUPPORTED else None for row, wording in enumerate(wordings)]
+
+
 def compose(candidates: Sequence[Sentence], selection: Selection, wording: str | None) -> Reply:
     """The `wording` stands for the first sentence cited, unless it is empty. Any other sentence is quoted."""
     content, citations, before = "", [], None
     for number in selection.cited:
         sentence = candidates[number]
         own = wording if before is None and is_worded(candidates, selection) else None
-        content += "" if before is None else " " if sentence.kind == before.kind == "prose" else "\n"
+        content += "" if before is None else _gap(before, sentence)
         start, content, before = len(content), content + (own or sentence.text), sentence
         cited = sentence.cite(selection.scores and selection.scores[number])
-        citations.append(ReplyCitation(**cited, reply_start=start, reply_end=len(content), quoted=not own))
+        citations.append(
+            ReplyCitation(**cited, reply_start=start, reply_end=len(content), quoted=own in (None, "", sentence.text))
+        )
     knowledge = [candidates[selection.best].cite(selection.scores and selection.scores[selection.best])]
     reply = Reply(
         role="assistant",
@@ -33,6 +51,12 @@ def compose(candidates: Sequence[Sentence], selection: Selection, wording: str |
     if selection.confidence is not None:
         reply["confidence"] = selection.confidence
     return reply
+
+
+def _gap(before: Sentence, after: Sentence) -> str:
+    if before.document != after.document:
+        return "\n\n"
+    return " " if before.kind == after.kind == "prose" else "\n"
 
 
 def without_content(reply: Reply) -> Reply:

@@ -37,7 +37,8 @@ class GenKSConfig(DialogueConfigMixin, BartConfig):
         balance_losses: Weigh the identifier like the whole reply, instead of like one of its tokens.
         ranker: The passage ranker: `"ranker"` for the checkpoint's own subfolder, or a Hub id. With `None`, passages
             are ranked by word overlap.
-        declining_token_ids: The tokens that open the model's "I don't know". A reply that cites a sentence, and would
+        checker: What checks a written reply against its sentence: `"checker"` for the subfolder, or a Hub id.
+        declining_token_ids: For a model without a checker, the tokens that open the model's "I don't know". A reply that cites a sentence, and would
             open with one, quotes the sentence instead.
         adapter_base: Set only in a checkpoint that holds a LoRA adapter: the BART or GenKS that the adapter changes.
             Such a config also has `adapter_scale`, LoRA's alpha over its rank.
@@ -54,6 +55,7 @@ class GenKSConfig(DialogueConfigMixin, BartConfig):
     focus: bool = True
     balance_losses: bool = True
     ranker: str | None = None
+    checker: str | None = None
     declining_token_ids: list[int] | None = None
     adapter_base: str | None = None
     training_history: list[dict[str, Any]] | None = None

@@ -32,6 +32,7 @@ class Matches(NamedTuple):
         meaning_in_context: The same with the message and what came before it.
         last_cited: 1 for the passage that was last cited.
         after_cited: 1 for the one that follows that in its section.
+        order: Its place among those handed on, in the order of their documents.
     """
 
     score: float = 0.0
@@ -40,6 +41,7 @@ class Matches(NamedTuple):
     meaning_in_context: float = 0.0
     last_cited: float = 0.0
     after_cited: float = 0.0
+    order: float = 0.0
 
 
 class Document(TypedDict):

@@ -4,7 +4,7 @@ The graphs are written straight from the loaded weights. That takes seconds, so 
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -216,21 +216,19 @@ def _distilbert_parts(layer: Any) -> tuple[_Attention, _FeedForward]:
 
 
 class Int8Ranker(PassageRanker):
-    """A BERT or DistilBERT ranker. Its last layer is computed for the first token alone, which is all that it reads."""
+    """A BERT or DistilBERT ranker. Unless it scores sentences, its last layer is computed for the first token alone."""
 
     def __init__(self, ranker: PassageRanker) -> None:
         super().__init__(ranker.model, ranker.tokenizer)
         base, config = self.model.base_model, self.model.config
         if config.model_type == "bert":
             layers, activation = list(map(_bert_parts, base.encoder.layer)), config.hidden_act
-            self._head = lambda states: base.pooler(states)
         else:
             layers, activation = list(map(_distilbert_parts, base.transformer.layer)), config.activation
-            self._head = lambda states: self.model.pre_classifier(states[:, 0]).relu()
         graph = _Graph(config.num_attention_heads, activation)
         states = graph.input()
         for layer in layers:
-            states = graph.encoder_layer(states, *layer, first_only=layer is layers[-1])
+            states = graph.encoder_layer(states, *layer, first_only=layer is layers[-1] and not self.scores_sentences)
         self._encoder = graph.compile(states)
 
     @staticmethod
@@ -238,14 +236,14 @@ class Int8Ranker(PassageRanker):
         setting = {"bert": "hidden_act", "distilbert": "activation"}.get(model.config.model_type)
         return setting is not None and getattr(model.config, setting) in _ACTIVATIONS
 
-    @torch.no_grad()
-    def __call__(self, query: str, passages: Sequence[str]) -> list[float]:
-        inputs: Mapping[str, Tensor] = self.encode([query] * len(passages), passages)
+    def logits_by_length(self, inputs: Mapping[str, Tensor], model: nn.Module | None = None) -> Tensor:
         read = ("input_ids", "token_type_ids") if self.model.config.model_type == "bert" else ("input_ids",)
         embedded = self.model.base_model.embeddings(**{name: inputs[name] for name in read if name in inputs})
         lengths = inputs["attention_mask"].sum(1).tolist()
-        firsts = [self._encoder(row[None, :length])[0] for row, length in zip(embedded, lengths, strict=True)]
-        return self.model.classifier(self._head(torch.cat(firsts).to(self.model.dtype)))[:, 0].tolist()
+        rows = [self._encoder(row[None, :length])[0][0] for row, length in zip(embedded, lengths, strict=True)]
+        states = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.model.dtype)
+        sentences = [self.sentence_logits(states, inputs["sentence_ids"])] if "sentence_ids" in inputs else []
+        return torch.cat([self.head(states[:, 0]).float()[:, None], *sentences], dim=1)
 
 
 class Int8Drafter(Drafter):

@@ -26,12 +26,14 @@ from .checkpoint_kgd import CompleteCheckpointMixin, hub_access, hub_location, n
 from .configuration_kgd import GenKSConfig
 from .ranking_kgd import PassageRanker
 from .stages_kgd import Scored
+from .support_kgd import SupportChecker
 
 HISTORY = -1
 """In `sentence_ids`, a token of the prompt or the history. A candidate's tokens hold its number, from 0."""
 NEITHER = -2
 """In `sentence_ids`, a passage's title or padding."""
 RANKER_FOLDER = "ranker"
+HELPERS: dict[str, Any] = {RANKER_FOLDER: PassageRanker, "checker": SupportChecker}
 
 
 def in_focus(sentence_ids: Tensor, chosen: Tensor) -> Tensor:
@@ -93,16 +95,16 @@ class GenKSOutput(Seq2SeqLMOutput):
     turn_losses: Tensor | None = None
 
 
-def load_ranker(checkpoint: str | os.PathLike[str], config: GenKSConfig, **location: Any) -> PassageRanker | None:
-    """The ranker that a checkpoint holds or names."""
-    if config.ranker != RANKER_FOLDER:
-        return PassageRanker.from_pretrained(config.ranker, **hub_access(location)) if config.ranker else None
-    subfolder = Path(location.get("subfolder") or "", RANKER_FOLDER).as_posix()
-    return PassageRanker.from_pretrained(checkpoint, **{**location, "subfolder": subfolder})
+def load_helper(role: str, checkpoint: str | os.PathLike[str], config: GenKSConfig, **location: Any) -> Any:
+    """The ranker or the checker: a checkpoint holds it in the subfolder of that name, or else its config names it."""
+    if (name := getattr(config, role)) != role:
+        return HELPERS[role].from_pretrained(name, **hub_access(location)) if name else None
+    subfolder = Path(location.get("subfolder") or "", role).as_posix()
+    return HELPERS[role].from_pretrained(checkpoint, **{**location, "subfolder": subfolder})
 
 
 class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
-    """Takes the inputs that `GenKSProcessor` makes. Its `processor` and `ranker` are loaded, moved and saved with it.
+    """Takes the inputs that `GenKSProcessor` makes. Its `processor`, `ranker` and `checker` load and save with it.
 
     Example:
         >>> model = GenKSModel.from_pretrained("runs/genks")
@@ -191,28 +193,27 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
 
     def load_parts(self, checkpoint: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
         super().load_parts(checkpoint, options)
-        self.ranker = load_ranker(checkpoint, self.config, **hub_location(options))
-        if self.ranker:
-            is_cast = options.get("dtype", options.get("torch_dtype")) not in (None, "auto")
-            self.ranker.to(self.device, self.dtype if is_cast else None)
+        is_cast = options.get("dtype", options.get("torch_dtype")) not in (None, "auto")
+        for role in HELPERS:
+            setattr(self, role, helper := load_helper(role, checkpoint, self.config, **hub_location(options)))
+            if helper:
+                helper.model.to(self.device, self.dtype if is_cast else None)
 
     def save_parts(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
         super().save_parts(save_directory, is_main_process)
-        self.save_ranker(save_directory, is_main_process)
+        for role in HELPERS:
+            if helper := getattr(self, role):
+                setattr(self.config, role, role)
+                if is_main_process:
+                    helper.save_pretrained(Path(save_directory, role))
+            elif getattr(self.config, role) == role:
+                setattr(self.config, role, None)
 
     def _apply(self, change: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
-        """Moves and casts the ranker too. It is no submodule, so that training and the weights file leave it out."""
-        if self.ranker:
-            self.ranker.model._apply(change, *args, **kwargs)
+        """Moves and casts the helpers too. They are no submodules, so training and the weights file leave them out."""
+        for helper in filter(None, (getattr(self, role) for role in HELPERS)):
+            helper.model._apply(change, *args, **kwargs)
         return super()._apply(change, *args, **kwargs)
-
-    def save_ranker(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
-        if self.ranker is not None:
-            self.config.ranker = RANKER_FOLDER
-            if is_main_process:
-                self.ranker.save_pretrained(Path(save_directory, RANKER_FOLDER))
-        elif self.config.ranker == RANKER_FOLDER:
-            self.config.ranker = None
 
     @property
     def identifier_rows(self) -> slice:

@@ -1,7 +1,7 @@
 """The `knowledge-grounded-dialogue` pipeline: the one inference path, for chat and for evaluation alike."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, Pipeline
 
-from .checking_kgd import compose, is_worded, without_content
+from .checking_kgd import compose, is_worded, supported, without_content
 from .checkpoint_kgd import FOLDERS_GIVEN_A_PROCESSOR
 from .courtesies_kgd import courtesy
 from .dialogue_kgd import Dialogue, Reply, new_message
 from .inputs_kgd import DialogueInputs, require_positive, validate_batch
 from .selecting_kgd import best_sentences, select
 from .stages_kgd import EncodedTurn, Scorer, Selection
+from .support_kgd import Pairs, overlap_support
 from .turns_kgd import NO_KNOWLEDGE, as_document
 
 _GENERATION_OPTIONS = {
@@ -39,20 +40,27 @@ class _Answer(NamedTuple):
 class _HeldOpen:
     """Stands before a streamer, so that what is quoted can follow what was written."""
 
-    def __init__(self, streamer: Any) -> None:
-        self.streamer, self.has_begun = streamer, False
+    def __init__(self, streamer: Any, tokenizer: Any) -> None:
+        self.streamer, self.tokenizer = streamer, tokenizer
+        self.has_begun = self.has_words = False
 
     def put(self, tokens: Tensor) -> None:
+        self.has_words |= self.has_begun and bool(
+            self.tokenizer.decode(tokens.flatten(), skip_special_tokens=True).strip()
+        )
         self.has_begun = True
         self.streamer.put(tokens)
 
     def end(self) -> None:
         pass
 
-    def finish(self, tokens: Sequence[int]) -> None:
+    def finish(self, reply: Reply) -> None:
+        rest, citations = reply["content"] or "", reply["citations"]
+        if self.has_words:
+            rest = rest[citations[0]["reply_end"] :] if citations else ""
         if not self.has_begun:  # A streamer's first call is the prompt.
             self.put(torch.zeros(1, 0, dtype=torch.long))
-        for token in tokens:
+        for token in self.tokenizer.encode(rest, add_special_tokens=False, split_special_tokens=True):
             self.put(torch.tensor([token]))
         self.streamer.end()
 
@@ -68,6 +76,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         min_confidence: Cite nothing, rather than give an answer whose `confidence` is lower.
         num_candidates: Also list this many of the best sentences, with scores, under `candidates`.
         reply: With `False`, only select: `content` is `None`.
+        check: With `False`, keep a written reply even if the model's checker finds it unsupported.
         quote: Reply with the cited sentences as they stand, and have the model write nothing.
         knowledge: Reply from this sentence (text, or a citation), or from none if it is `[]`.
         select: With `False`, reply from the `knowledge` of each dialogue's own closing message.
@@ -130,7 +139,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         stages = (
             {"knowledge", "select", "avoid_repeats", "courtesies", "fast"},
-            {"reply", "quote", "max_sentences", "min_confidence", "fast", *_GENERATION_OPTIONS},
+            {"reply", "quote", "check", "max_sentences", "min_confidence", "fast", *_GENERATION_OPTIONS},
             {"num_candidates", "return_passages"},
         )
         if unknown := sorted(set(options).difference(*stages, _IGNORED_OPTIONS)):
@@ -179,15 +188,11 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         if streamer and len(stock) > 1:
             raise ValueError("A streamer takes one dialogue at a time.")
         writes = reply and not quote and self.processor.writes_replies
-        held = _HeldOpen(streamer) if streamer and (writes or (reply and quote)) else None
+        held = _HeldOpen(streamer, self.processor.tokenizer) if streamer and (writes or (reply and quote)) else None
         made = iter(self._forward(inputs, writes, held, **options) if inputs.turns else ())
         answers = [next(made) if said is None else _stock_answer(said) for said in stock]
         if held:
-            held.finish(
-                self.processor.tokenizer.encode(
-                    _unwritten(answers[0].reply, held), add_special_tokens=False, split_special_tokens=True
-                )
-            )
+            held.finish(answers[0].reply)
         return [
             answer if writes or (reply and (quote or said)) else answer._replace(reply=without_content(answer.reply))
             for answer, said in zip(answers, stock, strict=True)
@@ -200,20 +205,27 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         streamer: _HeldOpen | None,
         max_sentences: int | None = None,
         min_confidence: float | None = None,
+        check: bool = True,
         fast: bool = False,
         **options: Any,
     ) -> list[_Answer]:
         """Scores, fuses, writes and checks."""
-        options = options | ({"streamer": streamer} if streamer else {}) if writes else {}
+        checker = self.model.checker if check else None
+        if streamer and not checker:  # What may yet be replaced is not shown.
+            options["streamer"] = streamer
+        options = options if writes else {}
         logits, write = self._scorer(fast).score(inputs.to(self.model.device), **options)
         scored = list(zip(inputs.turns, logits.cpu(), strict=True))
-        selections = [select(turn, row, max_sentences, min_confidence or 0) for turn, row in scored]
+        selections = [select(turn, row, max_sentences, min_confidence) for turn, row in scored]
         wordings: list[str | None] = [None] * len(scored)
         worded = [row for row, turn in enumerate(inputs.turns) if is_worded(turn.candidates, selections[row])]
         if writes and worded:
             output = write(*torch.tensor([worded, [selections[row].best for row in worded]], device=logits.device))
             for row, sequence in zip(worded, getattr(output, "sequences", output).tolist(), strict=True):
                 wordings[row] = self.processor.read(sequence, inputs.turns[row])[1]
+        if checker:
+            best = [turn.candidates[selection.best] for turn, selection in zip(inputs.turns, selections, strict=True)]
+            wordings = supported(checker, best, wordings)
         return [
             _Answer(turn, row, selection, compose(turn.candidates, selection, wording))
             for (turn, row), selection, wording in zip(scored, selections, wordings, strict=True)
@@ -228,6 +240,20 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
             if return_passages:
                 reply["passages"] = [as_document(passage, passage[0].title) for passage in turn.ranking]
         return [answer.reply for answer in answers]
+
+    def support(self, pairs: Pairs) -> list[float]:
+        """Checks statements as replies are checked: by the model's checker, or without one by word overlap.
+
+        Args:
+            pairs: Each is some evidence, and a statement.
+
+        Returns:
+            For each, the chance that the evidence supports the statement. The line is 0.5.
+
+        Example:
+            >>> [chance] = chat.support([("A pass costs £7.50.", "A pass is free.")])
+        """
+        return (self.model.checker or overlap_support)(pairs)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Writes a whole checkpoint, which needs no base model."""
@@ -244,14 +270,6 @@ def _stock_reply(dialogue: Dialogue) -> str | None:
 def _stock_answer(content: str) -> _Answer:
     turn, selection = EncodedTurn({}, [NO_KNOWLEDGE]), Selection([], 0, [1.0], 1.0)
     return _Answer(turn, torch.zeros(1), selection, compose(turn.candidates, selection, content))
-
-
-def _unwritten(reply: Reply, streamer: _HeldOpen) -> str:
-    """The end of a reply that the model did not write, and so has not streamed."""
-    content, citations = reply["content"] or "", reply["citations"]
-    if not streamer.has_begun or (citations and citations[0]["quoted"]):
-        return content
-    return content[citations[0]["reply_end"] :] if citations else ""
 
 
 def _with_open_turn(dialogue: Dialogue, knowledge: Any, keep_label: bool) -> Dialogue:

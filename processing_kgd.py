@@ -19,7 +19,7 @@ from .inputs_kgd import DialogueProcessor, pad, require_positive
 from .int8_kgd import Int8Drafter
 from .modeling_diffks import ABSENT, DiffKSModel
 from .modeling_genks import HISTORY, NEITHER, GenKSModel
-from .ranking_kgd import plausible_scores, rank, shortlist, vote_biases
+from .passages_kgd import plausible_scores, rank, shortlist
 from .stages_kgd import Choice, EncodedTurn, Ranker, Scorer
 from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find_sentence
 from .words_kgd import Word, copyable_ids, encode_words, join_words, split_words
@@ -169,7 +169,7 @@ class GenKSProcessor(DialogueProcessor, model=GenKSModel):
             if room < 0 or identifiers < 0:
                 break
             shown.append(passage)
-        return sorted(shown, key=lambda passage: (passage[0].document, passage[0].start))
+        return sorted(shown, key=lambda passage: passage[0].place)
 
     def _link(self, used: Sentence, candidates: Sequence[Sentence]) -> list[int]:
         """`[Title]<k2>`, or only the title if that sentence is not shown."""
@@ -208,7 +208,7 @@ class GenKSProcessor(DialogueProcessor, model=GenKSModel):
         return [identifier, *[*text, self.tokenizer.eos_token_id][: self.max_reply_tokens]]
 
     def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
-        ranking, scores = rank(
+        ranking, opinion_of = rank(
             turn, [] if self.task == "reply" else self.passages(turn, choice), choice, ranker, self.top_passages
         )
         shown = self._show(ranking, self._passage_budget())
@@ -227,11 +227,11 @@ class GenKSProcessor(DialogueProcessor, model=GenKSModel):
             "sentence_ids": [*sentence_ids, NEITHER],
             "labels": self._targets(turn, choice, candidates),
         }
-        if shown and not choice.forced and getattr(ranker, "vote", None):
-            features["candidate_bias"] = vote_biases(ranker, turn, shown, scores)
-        return EncodedTurn(
-            features if self.task == "reply" else features | choice.mask(candidates), candidates, ranking
-        )
+        prior = None
+        if shown and opinion_of:
+            features["candidate_bias"], prior = opinion_of(shown)
+        features |= {} if self.task == "reply" else choice.mask(candidates)
+        return EncodedTurn(features, candidates, ranking, prior)
 
     def encode_for_training(self, turn: Turn) -> EncodedTurn:
         """Shows the gold passage, or a plausible one if the turn used no knowledge."""

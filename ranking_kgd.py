@@ -1,9 +1,6 @@
-"""The rank stage: which of a turn's passages a model is shown."""
+"""GenKS's passage ranker."""
 
-import math
-import operator
 import os
-import random
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -22,11 +19,10 @@ from transformers import (
 
 from .adapter_kgd import LORA_SCALE, fetching_base, merge_adapter, read_adapter
 from .checkpoint_kgd import hub_access, naming_damage, require_all_weights
-from .overlap_kgd import overlap_scores, sentence_key
-from .stages_kgd import Choice, Ranker
+from .fusion_kgd import Fusion
+from .overlap_kgd import sentence_key
 from .turns_kgd import Passage, Sentence, Turn, passage_text
 
-_MOST_RANKED = 48
 _QUERY_MESSAGES = 8
 _MESSAGE_WORDS = 64
 _MAX_CHARACTERS_PER_TOKEN = 16
@@ -45,52 +41,6 @@ def sentence_starts(passage: Passage) -> list[int]:
     """Where each sentence starts in `passage_text`."""
     lengths = [len(sentence.text) + 1 for sentence in passage]
     return list(accumulate(lengths[:-1], initial=len(passage_text(passage)) + 1 - sum(lengths)))
-
-
-def plausible_scores(query: str, passages: Sequence[str]) -> list[float]:
-    """A seeded draw in which each passage, in order of word overlap, is half as likely to lead as the one before.
-
-    A gold passage is often not the best by overlap. If the passages chosen for other reasons always were, a poor match
-    would give the gold away.
-    """
-    overlaps, generator = overlap_scores(query, passages), random.Random(query)
-    ranks = [sum(other > overlap for other in overlaps) for overlap in overlaps]
-    return [-rank * math.log(2) - math.log(generator.expovariate(1)) for rank in ranks]
-
-
-def shortlist(passages: Sequence[Passage], turn: Turn, choice: Choice) -> Sequence[Passage]:
-    """Of very many passages, those that share most words with the history: a ranker would take minutes over all."""
-    if len(passages) <= _MOST_RANKED:
-        return passages
-    overlaps = overlap_scores(ranker_query(turn), [passage_text(passage) for passage in passages])
-    merits = [(choice.sentence in passage, any(map(choice.allows, passage))) for passage in passages]
-    best = sorted(range(len(passages)), key=lambda row: (merits[row], overlaps[row]), reverse=True)[:_MOST_RANKED]
-    return [passages[row] for row in sorted(best)]
-
-
-def rank(
-    turn: Turn, passages: Sequence[Passage], choice: Choice, ranker: Ranker | None, wanted: int
-) -> tuple[list[Passage], dict[Sentence, float]]:
-    """The passages that can be shown, best first, and any scores that this took, by each one's first sentence.
-
-    A passage that holds the choice's sentence leads. The ranker is spared where the `wanted` best are known without it.
-    """
-    if choice.avoid:
-        passages = [passage for passage in passages if any(map(choice.allows, passage))]
-    required = [passage for passage in passages if choice.sentence in passage]
-    if required and wanted == 1:
-        return required, {}
-    others = [passage for passage in passages if choice.sentence not in passage]
-    if len(others) < 2:
-        return required + others, {}
-    given = (ranker or overlap_scores)(ranker_query(turn), [passage_text(passage) for passage in others])
-    scores = {passage[0]: score for passage, score in zip(others, given, strict=True)}
-    return required + sorted(others, key=lambda passage: -scores[passage[0]]), scores
-
-
-def vote_biases(ranker: Any, turn: Turn, shown: Sequence[Passage], known: Mapping[Sentence, float]) -> list[float]:
-    """What each candidate's logit gains from the ranker's vote."""
-    return [0.0, *(math.fsum(map(operator.mul, ranker.vote, term)) for term in ranker.vote_terms(turn, shown, known))]
 
 
 def _sentence_ids(encoding: Any, starts: Sequence[int]) -> list[int]:
@@ -138,6 +88,12 @@ class PassageRanker:
         """The config's `vote`. It is kept with the ranker since its weights suit that ranker's scores alone."""
         weights = getattr(self.model.config, "vote", None)
         return Vote(*weights) if weights else None
+
+    @property
+    def fusion(self) -> Fusion | None:
+        """The config's `fusion`, which takes the place of a vote."""
+        settings = getattr(self.model.config, "fusion", None)
+        return Fusion(**settings) if settings else None
 
     @classmethod
     def from_pretrained(cls, name: str | os.PathLike[str], **hub_options: Any) -> "PassageRanker":
@@ -235,10 +191,10 @@ class PassageRanker:
         if "sentence_ids" not in inputs:
             return (model or self.model)(**tokens).logits.float()
         output = (model or self.model)(**tokens, output_hidden_states=True)
-        sentences = self._sentence_logits(output.hidden_states[-1], inputs["sentence_ids"])
+        sentences = self.sentence_logits(output.hidden_states[-1], inputs["sentence_ids"])
         return torch.cat([output.logits.float(), sentences], dim=1)
 
-    def _sentence_logits(self, states: Tensor, sentence_ids: Tensor) -> Tensor:
+    def sentence_logits(self, states: Tensor, sentence_ids: Tensor) -> Tensor:
         numbers = torch.arange(1 + int(sentence_ids.max()), device=states.device)
         members = sentence_ids[:, None] == numbers[:, None]
         means = (members / members.sum(-1, keepdim=True).clamp(min=1)).to(states.dtype) @ states

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
+from .fusion_kgd import Prior
 from .overlap_kgd import sentence_key
 from .turns_kgd import Passage, Sentence
 
@@ -36,6 +37,7 @@ class EncodedTurn:
     features: dict[str, Any]
     candidates: Sequence[Sentence]
     ranking: Sequence[Passage] = field(default_factory=list)
+    prior: Prior | None = None
 
 
 class Scored(NamedTuple):

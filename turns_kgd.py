@@ -31,6 +31,11 @@ class Sentence(NamedTuple):
     kind: Kind = "prose"
     matches: Matches | None = None
 
+    @property
+    def place(self) -> tuple[float, int, int]:
+        """Sorts sentences into reading order."""
+        return self.matches.order if self.matches else 0, self.document or 0, self.start or 0
+
     def cite(self, score: float | None = None) -> Citation:
         citation = Citation(
             title=self.title, sentence=self.text, document=self.document, start=self.start, end=self.end

@@ -22,7 +22,15 @@ from .predictions import Mode, Prediction, System, episodes, predict
 from .records import PredictionsFile
 from .scoring import F1, accuracy_by_turn, precision_curve, reply_measures, score, selection_measures
 
-_INCIDENTAL = {"_name_or_path", "architectures", "auto_map", "custom_pipelines", "ranker", "transformers_version"}
+_INCIDENTAL = {
+    "_name_or_path",
+    "architectures",
+    "auto_map",
+    "checker",
+    "custom_pipelines",
+    "ranker",
+    "transformers_version",
+}
 _LATER_FIELDS = {"kinds", "matches"}
 
 
@@ -172,6 +180,7 @@ def model_digest(system: Any) -> str:
     model = getattr(system, "model", None)
     rankers = [getattr(model, "ranker", None), getattr(system, "scores", None)]
     modules = [model, *(ranker.model for ranker in rankers if isinstance(ranker, PassageRanker))]
+    modules += [checker.model] if (checker := getattr(model, "checker", None)) else []
     tensors = [tensor.detach().flatten() for module in modules if module for tensor in module.parameters()]
     samples = [tensor[:: 1 + len(tensor) // 1024].float().cpu().numpy().tobytes() for tensor in tensors]
     settings = []

@@ -24,7 +24,7 @@ from .card import model_card
 from .metadata import check_card, check_licence
 
 _SUPERSEDED = re.compile(
-    r"ranker/.*|(adapter_model|model|pytorch_model)[^/]*\.(safetensors|bin)(\.index\.json)?|adapter_config\.json"
+    r"(ranker|checker)/.*|(adapter_model|model|pytorch_model)[^/]*\.(safetensors|bin)(\.index\.json)?|adapter_config\.json"
     r"|training_args\.bin|\w+_kgd\.py"
 )
 """What an earlier model may have left in the repository, and could be loaded in place of this one's."""

@@ -1,13 +1,14 @@
 """A turn has one path: what it selects, what it quotes, and that every caller gets the same."""
 
 import json
+import shutil
 
 import pytest
 import torch
 from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import TextIteratorStreamer
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, TextIteratorStreamer
 
 import kgd
 from kgd.documents import Collection
@@ -130,3 +131,42 @@ def test_the_documented_way_to_add_a_model_works():
     torch.manual_seed(0)
     exec("\n".join(block.partition("```")[0] for block in page.split("```python\n")[1:]), names)
     assert names["reply"]["content"] == names["reply"]["knowledge"][0]["sentence"] == "Tea is from China."
+
+
+class Judge:
+    """Stands for a checker."""
+
+    def __init__(self, chance):
+        self.chance, self.seen = chance, []
+
+    def __call__(self, pairs):
+        self.seen += pairs
+        return [self.chance] * len(pairs)
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.9])
+def test_a_reply_that_its_sentence_does_not_support_is_quoted_and_never_streamed(citing_folder, chance):
+    chat, dialogue = kgd.load(citing_folder), asking("Well?", {"title": "Bees", "sentences": SENTENCES[1:2]})
+    written = chat(dialogue)["content"]
+    chat.model.checker = Judge(chance)
+    streamer = TextIteratorStreamer(chat.processor.tokenizer, skip_prompt=True, skip_special_tokens=True)
+    reply = chat(dialogue, streamer=streamer)
+    assert chat.model.checker.seen == [("Bees: Bees make honey.", written)]
+    assert reply["content"] == "".join(streamer) == (written if chance > 0.5 else "Bees make honey.")
+    assert reply["citations"][0]["quoted"] == (chance < 0.5)
+    assert chat(dialogue, check=False)["content"] == written
+
+
+def test_a_checker_is_loaded_cast_and_saved_with_its_model(citing_folder, tiny_ranker, tmp_path):
+    labels = {"id2label": dict(enumerate(["contradiction", "ENTAILMENT", "neutral"])), "ignore_mismatched_sizes": True}
+    classifier = AutoModelForSequenceClassification.from_pretrained(tiny_ranker, num_labels=3, **labels)
+    for part in (classifier, AutoTokenizer.from_pretrained(tiny_ranker)):
+        part.save_pretrained(tmp_path / "nli")
+    model, pairs = AutoModel.from_pretrained(citing_folder, checker=str(tmp_path / "nli")), [tuple(SENTENCES[:2])]
+    model.save_pretrained(tmp_path / "whole")
+    shutil.rmtree(tmp_path / "nli")
+    assert kgd.load(tmp_path / "whole").support(pairs) == pytest.approx(model.checker(pairs))
+    assert kgd.load(tmp_path / "whole", dtype=torch.bfloat16).model.checker.model.dtype == torch.bfloat16
+    assert kgd.load(citing_folder).support([("Tea is hot.", "Tea is cold today.")]) == [0.5]
+    with pytest.raises(ValueError, match="has the label entailment"):
+        AutoModel.from_pretrained(citing_folder, checker=str(tiny_ranker))

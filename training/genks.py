@@ -16,7 +16,7 @@ from transformers import AutoConfig, PreTrainedConfig, TrainingArguments
 
 from .. import resolve
 from ..configuration_kgd import GenKSConfig
-from ..modeling_genks import RANKER_FOLDER, GenKSModel, Pointer, load_ranker
+from ..modeling_genks import RANKER_FOLDER, GenKSModel, Pointer, load_helper
 from ..processing_kgd import GenKSProcessor
 from ..ranking_kgd import PassageRanker
 from .arguments import BackboneArguments, option, parse
@@ -167,9 +167,8 @@ class GenKSTrainer(TurnTrainer):
         return self._identifiers.merged(super().merged_weights(adapted))
 
     def save_beside_adapter(self, model: GenKSModel, folder: Path) -> None:
-        model.save_ranker(folder)
+        model.save_parts(folder)
         model.generation_config.save_pretrained(folder)
-        model.save_code(folder)
         super().save_beside_adapter(model, folder)
 
     @property
@@ -214,7 +213,10 @@ def _load(arguments: GenKSArguments, given: dict[str, Any]) -> tuple[GenKSModel,
     if arguments.ranker:
         model.ranker = PassageRanker.from_pretrained(resolve(arguments.ranker, RANKER_FOLDER))
     elif adapter.tensors:
-        model.ranker = load_ranker(name, config)
+        model.ranker = load_helper(RANKER_FOLDER, name, config)
+    if adapter.tensors:  # A checker that is only named stays so, and is not copied into every checkpoint.
+        model.config.checker = config.checker
+        model.checker = load_helper("checker", name, config) if config.checker == "checker" else None
     return model, processor, adapter
 
 

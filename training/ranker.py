@@ -20,7 +20,7 @@ from transformers import (
 )
 
 from .. import resolve
-from ..configuration_kgd import GenKSConfig
+from ..configuration_kgd import DialogueConfigMixin
 from ..inputs_kgd import pad, require_positive
 from ..modeling_genks import RANKER_FOLDER
 from ..overlap_kgd import sentence_key
@@ -101,7 +101,7 @@ def _served_passages(arguments: RankerArguments, given: Mapping[str, Any]) -> Pa
         return partial(_short_passages, max_sentences=arguments.max_passage_sentences)
     name = resolve(arguments.genks or "facebook/bart-base")
     size: dict[str, Any] = {"max_passage_sentences": arguments.max_passage_sentences or None}
-    if not isinstance(AutoConfig.from_pretrained(name, trust_remote_code=False), GenKSConfig):
+    if not isinstance(AutoConfig.from_pretrained(name, trust_remote_code=False), DialogueConfigMixin):
         return GenKSProcessor.from_backbone(name, **size).passages
     processor = GenKSProcessor.from_pretrained(name, **(size if "max_passage_sentences" in given else {}))
     arguments.max_passage_sentences = processor.max_passage_sentences or 0  # For the card.
@@ -117,7 +117,7 @@ def _load(arguments: RankerArguments, given: Mapping[str, Any]) -> tuple[Passage
     if arguments.vote:
         if len(arguments.vote) != len(Vote._fields):
             raise ValueError(f"--vote takes {len(Vote._fields)} numbers: {', '.join(Vote._fields)}.")
-        config.vote = arguments.vote
+        config.vote, config.fusion = arguments.vote, None
     adapter = starting_adapter(name, config, arguments.lora_rank)
     base, _ = (vars(config).pop(key, None) for key in ("adapter_base", "adapter_scale"))
     model, info = AutoModelForSequenceClassification.from_pretrained(
@@ -204,7 +204,7 @@ class RankerTrainer(TurnTrainer):
         **kwargs: Any,
     ) -> None:
         require_positive(negatives=negatives)
-        self.ranker, self.calibrate = model, calibrate or model.vote is not None
+        self.ranker, self.calibrate = model, calibrate or bool(model.vote or model.fusion)
         encode = partial(_examples, served=passages, calibrate=self.calibrate, reply_words=model.reply_words)
         collate = partial(_collate, model)
         super().__init__(
