@@ -35,7 +35,8 @@ def sentence_terms(turn: Turn, passages: Sequence[Passage], readings: Sequence[T
     repeats = torch.tensor([sentence_key(sentence.text) in used for sentence in sentences]).float()
     opens = torch.tensor([sentence is passage[0] for passage in passages for sentence in passage])
     said_before = {
-        after for before, after in zip(turn.pool, turn.pool[1:], strict=False)
+        after
+        for before, after in zip(turn.pool, turn.pool[1:], strict=False)
         if before.document == after.document and sentence_key(before.text) in used
     }
     going_on = {
