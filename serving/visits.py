@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
@@ -22,10 +23,11 @@ class Missing(Exception):
         self.ids = list(ids)
 
 
-def short_names(files: Sequence[str]) -> dict[str, str]:
+@lru_cache(maxsize=1)
+def short_names(files: tuple[str, ...]) -> dict[str, str]:
     """Each file's name, with only as many folders as tell it from the others: visitors need not see the server's.
 
-    >>> short_names(["/srv/hr/faq.md", "/srv/it/faq.md", "/srv/it/vpn.md"])
+    >>> short_names(("/srv/hr/faq.md", "/srv/it/faq.md", "/srv/it/vpn.md"))
     {'/srv/hr/faq.md': 'hr/faq.md', '/srv/it/faq.md': 'it/faq.md', '/srv/it/vpn.md': 'vpn.md'}
     """
     endings = {file: _endings(PurePath(file).parts) for file in files}

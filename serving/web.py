@@ -61,7 +61,10 @@ def web_app(answerer: Answerer, shared: Collection, access: Access) -> FastAPI:
 
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY, lifespan=sweeping)
     equip(app, answerer, access)
-    app.add_exception_handler(Missing, lambda request, error: JSONResponse({"missing": vars(error)["ids"]}, 409))
+
+    @app.exception_handler(Missing)
+    async def ask_for_files(request: Request, error: Missing) -> Response:
+        return JSONResponse({"missing": error.ids}, 409)
 
     async def visit_of(visitor: Annotated[str, Header(min_length=32, max_length=32)]) -> Visit:
         return visits[visitor]
@@ -70,7 +73,7 @@ def web_app(answerer: Answerer, shared: Collection, access: Access) -> FastAPI:
 
     def arranged(visit: Visit, shelf: Shelf) -> tuple[Collection, dict[str, str]]:
         """The visitor's collection, and what they call each shared file in it."""
-        names, hidden = short_names(shared.files), set(shelf.hidden)
+        names, hidden = short_names(tuple(shared.files)), set(shelf.hidden)
         if not editable:
             return shared, names
         shown = {file: name for file, name in names.items() if name not in hidden and file not in shelf.files}
@@ -79,7 +82,8 @@ def web_app(answerer: Answerer, shared: Collection, access: Access) -> FastAPI:
     @app.get("/api/shared")
     def describe() -> dict[str, Any]:
         limits = {"file_bytes": MAX_FILE_BYTES, "message_characters": MAX_MESSAGE_CHARACTERS}
-        return {"files": sorted(short_names(shared.files).values()), "editable": editable, "limits": limits}
+        names = short_names(tuple(shared.files))
+        return {"files": sorted(names.values()), "editable": editable, "limits": limits}
 
     @app.put("/api/files/{id}")
     async def add_file(id: str, name: str, visit: Visiting, request: Request) -> dict[str, Any]:
@@ -139,10 +143,8 @@ def _context(citation: Mapping[str, Any], collection: Collection) -> dict[str, A
         sentences = []
     before = [sentence for sentence in sentences if (sentence.end or 0) <= citation["start"]]
     after = [sentence for sentence in sentences if (sentence.start or 0) >= citation["end"]]
-    parts = {
-        "before": before[-_CONTEXT_SENTENCES:],
-        "cited": sentences[len(before) : len(sentences) - len(after)],
-        "after": after[:_CONTEXT_SENTENCES],
+    return {
+        "before": [{"text": one.text, "kind": one.kind} for one in before[-_CONTEXT_SENTENCES:]],
+        "after": [{"text": one.text, "kind": one.kind} for one in after[:_CONTEXT_SENTENCES]],
+        "kind": next((one.kind for one in sentences[len(before) :]), "prose"),
     }
-    context = {name: [{"text": one.text, "kind": one.kind} for one in parts[name]] for name in ("before", "after")}
-    return {**context, "kind": parts["cited"][0].kind if parts["cited"] else "prose"}

@@ -41,7 +41,7 @@ async function answerNext() {
   changeTurns(turn);
 }
 
-/** To the end of a turn, or as near to that as leaves its first highlight, and if possible its start, in view. */
+/** To the start of a turn, or further if its first highlight would then be below the screen. */
 function scrollTo(turn) {
   const view = log.children[turns.indexOf(turn)];
   if (!view) return;

@@ -2,7 +2,7 @@
 // A file that the server lacks, being new or lost in a restart, is sent before the question is answered.
 
 import { call, Refusal } from "./server.js";
-import { changeShelf, contentOf, dropContent, fromTab, keepContent, keepInTab, randomId } from "./storage.js";
+import { changeShelf, contentOf, dropContent, keepContent, randomId } from "./storage.js";
 
 const otherTabs = new BroadcastChannel("kgd");
 
@@ -107,7 +107,6 @@ async function post(path, fields, signal) {
 
 async function describe() {
   shelf.shared = await call("GET", "shared");
-  keepInTab("shared", shelf.shared);
   announce();
 }
 
@@ -116,10 +115,13 @@ const settle = () => inTurn(() => post("shelf", {})).catch(() => {});
 
 export const ask = (messages, signal) => inTurn(() => describe().then(() => post("ask", { messages }, signal)));
 
+/** The server may have been restarted with other files, or its index updated. */
+const refresh = () => inTurn(() => update().then(describe)).catch(() => {});
+
 export function start() {
-  shelf.shared = fromTab("shared", null);
   otherTabs.onmessage = () => update();
-  inTurn(() => update().then(describe)).catch(() => {});
+  window.onfocus = refresh;
+  refresh();
   settle();
 }
 
