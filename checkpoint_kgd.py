@@ -119,6 +119,6 @@ class CompleteCheckpointMixin:
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
     ) -> None:
-        """Writes a whole checkpoint: the weights, the processor, any ranker and checker, and the code that runs them."""
+        """Writes a whole checkpoint: the weights, the processor, any ranker and checker, and their code."""
         self.save_parts(save_directory, is_main_process)
         super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]

@@ -38,8 +38,8 @@ class GenKSConfig(DialogueConfigMixin, BartConfig):
         ranker: The passage ranker: `"ranker"` for the checkpoint's own subfolder, or a Hub id. With `None`, passages
             are ranked by word overlap.
         checker: What checks a written reply against its sentence: `"checker"` for the subfolder, or a Hub id.
-        declining_token_ids: For a model without a checker, the tokens that open the model's "I don't know". A reply that cites a sentence, and would
-            open with one, quotes the sentence instead.
+        declining_token_ids: For a model without a checker, the tokens that open its "I don't know". A reply that
+            cites a sentence, and would open with one, quotes the sentence instead.
         adapter_base: Set only in a checkpoint that holds a LoRA adapter: the BART or GenKS that the adapter changes.
             Such a config also has `adapter_scale`, LoRA's alpha over its rank.
         training_history: What each training run started from and used, oldest first, for the model card.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from .dialogue_kgd import Matches
 from .overlap_kgd import overlap_scores, sentence_key, words
-from .turns_kgd import Passage, Turn
+from .turns_kgd import Passage, Sentence, Turn
 
 _LEAST_LOG_PROB = -12.0
 _EPSILON = 1e-4
@@ -31,21 +32,21 @@ def sentence_terms(turn: Turn, passages: Sequence[Passage], readings: Sequence[T
     sentences = [sentence for passage in passages for sentence in passage]
     question = turn.history[-1]["content"] or "" if turn.history else turn.topic
     found = Matches(*torch.tensor([sentence.matches or Matches() for sentence in sentences], dtype=torch.float).T)
-    used = turn.used()
-    repeats = torch.tensor([sentence_key(sentence.text) in used for sentence in sentences]).float()
-    opens = torch.tensor([sentence is passage[0] for passage in passages for sentence in passage])
-    said_before = {
-        after
-        for before, after in zip(turn.pool, turn.pool[1:], strict=False)
-        if before.document == after.document and sentence_key(before.text) in used
-    }
+    opens = torch.tensor(
+        [sentence is passage[0] and not sentence.start for passage in passages for sentence in passage]
+    )
+    searched = torch.tensor([sentence.matches is not None for sentence in sentences]).float()
+    chosen = {sentence_key(sentence.text) for _, sentence in turn.recent() if sentence}
+    repeats, follows = _said_and_next(turn, sentences, chosen)
+    told, continues = _said_and_next(turn, sentences, turn.used())
     going_on = {
         "repeat": repeats,
-        "follows": torch.tensor([sentence in said_before for sentence in sentences]) * (1 - repeats),
+        "follows": follows,
+        "told": told * searched,
+        "continues": continues * searched,
         "last_cited": found.last_cited,
         "after_cited": found.after_cited,
     }
-    searched = torch.tensor([sentence.matches is not None for sentence in sentences]).float()
     brevity = 1 / max(2, len(words(question)))
     return {
         "cites": torch.ones(len(sentences)),
@@ -54,7 +55,7 @@ def sentence_terms(turn: Turn, passages: Sequence[Passage], readings: Sequence[T
         "passage": torch.cat([reading[:1].expand(len(reading) - 1) for reading in readings]),
         "sentence": torch.cat([_log_probs(reading[1:]) for reading in readings]),
         "overlap": _share_of_best(torch.tensor(overlap_scores(question, [sentence.text for sentence in sentences]))),
-        "opens_document": (opens & torch.tensor([not sentence.start for sentence in sentences])) * (1 - searched),
+        "opens_document": opens * (1 - searched),
         "search": found.score - found.score.max(),
         "words": _share_of_best(found.words),
         "meaning": _behind_best(found.meaning),
@@ -62,6 +63,14 @@ def sentence_terms(turn: Turn, passages: Sequence[Passage], readings: Sequence[T
         **going_on,
         **{f"{name}_if_brief": brevity * term for name, term in going_on.items()},
     }
+
+
+def _said_and_next(turn: Turn, sentences: Sequence[Sentence], said: set[str]) -> tuple[Tensor, Tensor]:
+    """Which sentences have been said, and which others come straight after one that has."""
+    pairs = (pair for pair in pairwise(turn.pool) if pair[0].document == pair[1].document)
+    following = {after for before, after in pairs if sentence_key(before.text) in said}
+    was_said = torch.tensor([sentence_key(sentence.text) in said for sentence in sentences]).float()
+    return was_said, torch.tensor([sentence in following for sentence in sentences]) * (1 - was_said)
 
 
 def _log_probs(logits: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ def _last_cited(
     """Replies that cited nothing are passed over. A citation's number may be missing, or from before an update."""
     for message, entries in zip(reversed(messages), reversed(cited), strict=True):
         if entries:
-            entry, number = entries[-1]
+            entry, number = entries[0]
             section = sections.get(number, []) if number is not None else []
             title, sentence = entry["title"], entry["sentence"]
             is_same = bool(section) and title in (section[0].title, section[0].heading)

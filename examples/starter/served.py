@@ -15,6 +15,8 @@ MANUALS = Path(__file__).with_name("manuals")
 DONT_KNOW = "I don't know: the documents don't say."
 _RIGHT, _WRONG = 0.65, 0.2
 """In a chat, earlier replies cite what the model chose. These shares are right, and a near miss; the rest decline."""
+_MORE = 0.6
+_REQUESTS_FOR_MORE = ("Tell me more", "tell me more.", "Go on", "What else?", "And then?", "anything else?", "continue")
 
 
 def documents_of(manual: Path, downloads: Path) -> Path:
@@ -62,15 +64,34 @@ def _answers(evidence: Sequence[str], passages: Sequence[Mapping[str, Any]]) -> 
 def _earlier_reply(answers: list[dict[str, Any]], passages: Sequence[Any], generator: random.Random) -> dict[str, Any]:
     draw, near = generator.random(), generator.choice(passages[:3])
     if answers and draw < _RIGHT:
-        cited = answers[:1]
+        best = answers[0]
     elif draw >= 1 - _WRONG:
-        cited = [{"title": near["title"], "sentence": generator.choice(near["sentences"])}]
+        best = {"title": near["title"], "sentence": generator.choice(near["sentences"])}
     else:
-        cited = []
-    return {"role": "assistant", "content": cited[0]["sentence"] if cited else DONT_KNOW, "knowledge": cited}
+        return {"role": "assistant", "content": DONT_KNOW, "knowledge": []}
+    sentences = next(passage["sentences"] for passage in passages if best["sentence"] in passage["sentences"])
+    place, reach = sentences.index(best["sentence"]), random.Random(best["sentence"])
+    told = sentences[max(0, place - reach.randint(0, 1)) : place + reach.randint(1, 2)]
+    citations = [{**best, "sentence": sentence} for sentence in told]
+    return {"role": "assistant", "content": " ".join(told), "knowledge": [best], "citations": citations}
 
 
-def served_turns(questions: Path, collection: Collection) -> Iterator[dict[str, Any]]:
+def _going_on(messages: list[dict[str, Any]], collection: Collection, request: str) -> dict[str, Any] | None:
+    """A request for more is answered by the rest of the passage, or else by the next."""
+    messages, last = [*messages, {"role": "user", "content": request}], messages[-1]["citations"][-1]["sentence"]
+    passages = collection.search(messages)
+    ahead = [
+        (passage, passage["sentences"][passage["sentences"].index(last) + 1 :])
+        for passage in passages
+        if passage["matches"].get("last_cited") and last in passage["sentences"]
+    ]
+    ahead += [(passage, passage["sentences"]) for passage in passages if passage["matches"].get("after_cited")]
+    label = next(([{"title": part["title"], "sentence": rest[0]}] for part, rest in ahead if rest), None)
+    reply = {"role": "assistant", "content": None, "documents": passages, "knowledge": label}
+    return {"kind": "more", "messages": [*messages, reply]} if label else None
+
+
+def served_turns(questions: Path, collection: Collection, with_requests_for_more: bool) -> Iterator[dict[str, Any]]:
     """A turn whose answer the search missed is labelled with its evidence, and so has its gold outside the pool."""
     for number, line in enumerate(questions.read_text(encoding="utf-8").splitlines()):
         messages: list[dict[str, Any]] = []
@@ -87,3 +108,6 @@ def served_turns(questions: Path, collection: Collection) -> Iterator[dict[str, 
             name = f"{questions.parent.name}-{number}-{len(messages) // 2}"
             yield {"id": name, "kind": asked["kind"], "evidence": asked["evidence"], "messages": [*messages, reply]}
             messages.append(_earlier_reply(answers, passages, generator))
+        asks_for_more = with_requests_for_more and messages[-1]["knowledge"] and generator.random() < _MORE
+        if asks_for_more and (turn := _going_on(messages, collection, generator.choice(_REQUESTS_FOR_MORE))):
+            yield {"id": f"{name}-more", **turn}
