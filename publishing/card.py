@@ -27,6 +27,14 @@ _DATA = {
     "holl-e": Data("Holl-E (Moghe et al., 2018)", "none stated"),
     "cmu-dog": Data("CMU_DoG (Zhou et al., 2018)", "none stated"),
     "doc2dial": Data("Part of the validation split of doc2dial 1.0.1 (Feng et al., 2020)", "CC BY 3.0"),
+    "squad2": Data("Part of the development set of SQuAD 2.0 (Rajpurkar et al., 2018)", "CC BY-SA 4.0"),
+    "doqa": Data("DoQA's cooking domain (Campos et al., 2020)", "CC BY-SA 4.0"),
+    "clapnq": Data("Part of CLAPNQ (Rosenthal et al., 2024)", "Apache-2.0"),
+    "epqa": Data("Part of ePQA (Shen et al., 2023)", "CDLA-Sharing 1.0"),
+    "starter-manuals": Data(
+        "Model-written questions over Debian's documentation packages and model-written handbooks",
+        "Apache-2.0; the manuals have their own, among them the GPL, the GFDL and CC BY-SA",
+    ),
     "sample": Data("Model-written dialogues from kgd's repository", "Apache-2.0"),
     "own": Data("The trainer's own dialogues", "not recorded"),
 }

@@ -31,12 +31,12 @@ def export_adapter(checkpoint: Path, output: Path, **changes: Any) -> dict[str, 
     output.mkdir(parents=True, exist_ok=True)
     tensors = {name: tensor.half() for name, tensor in load_file(checkpoint / ADAPTER_FILE).items()}
     save_file(tensors, output / ADAPTER_FILE, metadata={"format": "pt"})
-    config = read(checkpoint / "config.json") | changes
+    config = read(checkpoint / "config.json")
     for run in config["training_history"]:
         run["data"] = DATA if run["settings"].get("last_turn_only") else DATA[:1]
         if run["start"] == "starter":  # Its own earlier stage, which the history already holds.
             run["start"] = None
-    write(output / "config.json", config)
+    write(output / "config.json", config | changes)
     return config
 
 
