@@ -21,6 +21,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -81,31 +83,33 @@ def overhead(arguments: argparse.Namespace) -> bool:
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     url, client = address_of(listener), requests.Session()
 
-    def one_round(python_first: bool) -> Iterator[dict[str, float]]:
-        for questions in CONVERSATIONS:
-            whole: list[dict[str, Any]] = []
-            for question in questions:
-                whole.append(said("user", question))
-                bare = [said(message["role"], message["content"]) for message in whole]
-                ways: dict[str, Any] = {
-                    "python": lambda whole=whole: collection.answer(chat, whole, **turn_options(chat)),
-                    "http": lambda bare=bare: ask(url, bare, client),
-                }
-                taken = {name: timed(ways[name]) for name in sorted(ways, reverse=python_first)}
-                assert taken["http"][0]["content"] == taken["python"][0]["content"]
-                whole.append(taken["python"][0])
-                yield {name: seconds for name, (_, seconds) in taken.items()}
+    def converse(questions: Sequence[str], python_first: bool) -> Iterator[dict[str, float]]:
+        whole: list[dict[str, Any]] = []
+        for question in questions:
+            whole.append(said("user", question))
+            ways = {
+                "python": partial(collection.answer, chat, whole, **turn_options(chat)),
+                "http": partial(ask, url, [said(message["role"], message["content"]) for message in whole], client),
+            }
+            taken = {name: timed(ways[name]) for name in sorted(ways, reverse=python_first)}
+            assert taken["http"][0]["content"] == taken["python"][0]["content"]
+            whole.append(taken["python"][0])
+            yield {name: seconds for name, (_, seconds) in taken.items()}
 
-    list(one_round(True))
-    pairs: list[dict[str, float]] = []
-    end = time.monotonic() + arguments.seconds
+    list(converse(CONVERSATIONS[0][:1], True))
+    by_order: dict[bool, list[dict[str, float]]] = {True: [], False: []}
+    end, conversations = time.monotonic() + arguments.seconds, cycle(CONVERSATIONS)
     while time.monotonic() < end:
-        pairs += [*one_round(True), *one_round(False)]
-    turn = statistics.median(pair["python"] for pair in pairs)
-    added = statistics.median(pair["http"] - pair["python"] for pair in pairs)
-    print(
-        f"{len(pairs)} pairs. A turn takes {1e3 * turn:.0f} ms, and HTTP adds {1e3 * added:.1f} ms: {added / turn:.1%}."
+        for python_first, pairs in by_order.items():
+            pairs += converse(next(conversations), python_first)
+    every = [*by_order[True], *by_order[False]]
+    turn = statistics.median(pair["python"] for pair in every)
+    # Whichever goes second finds the caches warm, so the two orders count alike.
+    added = statistics.mean(
+        statistics.median(pair["http"] - pair["python"] for pair in pairs) for pairs in by_order.values()
     )
+    print(f"Over {len(every)} pairs, a turn takes {1e3 * turn:.0f} ms.")
+    print(f"HTTP adds {1e3 * added:.1f} ms: {added / turn:.1%}.")
     return added / turn < MOST_OVERHEAD
 
 
@@ -220,7 +224,7 @@ def main() -> None:
     parser.add_argument("--model", default="starter")
     parser.add_argument("--embedder")
     parser.add_argument("--fast", action="store_true", help="for overhead")
-    parser.add_argument("--seconds", type=float, default=25, help="for overhead: no round begins after this long")
+    parser.add_argument("--seconds", type=float, default=35, help="for overhead: about how long to go on")
     parser.add_argument("--requests", type=int, default=2_000, help="for mixed")
     arguments = parser.parse_args()
     sys.exit(not parts[arguments.part](arguments))

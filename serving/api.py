@@ -108,7 +108,10 @@ def _document_routes(collection: Collection) -> APIRouter:
     @router.put("/documents/{name:path}", openapi_extra=_A_FILE)
     async def add_document(name: str, request: Request) -> dict[str, Any]:
         """The body is the file. Citations call it `name`, whose suffix says how it is read. It replaces a namesake."""
-        upload = await uploads.read(request, name)
+        try:
+            upload = await uploads.read(request, name)
+        except DialogueError as error:
+            raise DialogueError(f"{name}: {error}") from None
         changes = await asyncio.to_thread(collection.replace, {name: upload.documents})
         return {"id": name, "object": "document", "replaced": bool(changes.changed), "notes": upload.notes}
 

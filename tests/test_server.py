@@ -404,7 +404,9 @@ def test_the_mcp_client_searches_answers_and_checks(url, citing_folder, citing, 
     assert (answer["answer"], answer["confidence"]) == (second["content"], within_rounding(second["confidence"]))
     assert [one["text"] for one in answer["citations"]] == [one["sentence"] for one in second["citations"]]
     assert (declined["answered"], declined["citations"], len(declined["nearest"]) > 0) == (False, [], True)
-    chances = citing.support([(one["text"], statement) for one in verdict["evidence"]])
+    weighed = collection.search(asking(statement), k=5)
+    evidence = [(f"{one['title']}: " + ("\n" if "kinds" in one else " ").join(one["sentences"])) for one in weighed]
+    chances = citing.support([(text, statement) for text in evidence])
     assert any("£7.50" in one["text"] for one in verdict["evidence"])
     assert (verdict["support"], verdict["supported"]) == (within_rounding(max(chances)), max(chances) >= 0.5)
     assert unfounded == {"supported": False, "support": 0, "evidence": []}

@@ -5,7 +5,7 @@ import tempfile
 import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
-from searching import write
+from searching import asking, write
 from servers import Gate, Watched, running
 
 import kgd
@@ -313,3 +313,19 @@ def test_an_index_is_shown_and_answered_from_but_not_changed(visit, passages_for
         assert passages_for(page, "Owls?") == {OWLS[1]}
         expect(page.locator("aside").get_by_role("button")).to_have_count(0)
         assert requests.put(f"{url}/api/files/1?name=a.txt", "Tea.", headers={"Visitor": "0" * 32}).status_code == 403
+
+
+def test_the_command_serves_the_page_on_loopback_with_its_options(command, citing_folder, tmp_path, monkeypatch):
+    seen = {}
+
+    def visit_once(app, listener):
+        with listener, running(app) as url:
+            seen["host"] = listener.getsockname()[0]
+            headers = {"Host": "docs.example", "Visitor": "0" * 32}
+            seen.update(requests.post(f"{url}/api/ask", json={"messages": asking("Tea?")}, headers=headers).json())
+
+    monkeypatch.setattr("kgd.serving.server.run", visit_once)
+    write(tmp_path, {"tea.txt": "Tea is hot. Tea is green. Tea is tea."})
+    flags = ["--model", citing_folder, "--embedder", "none", "--min-confidence", 1, "--allow-host", "Docs.example"]
+    command("chat", "--web", tmp_path, *flags)
+    assert (seen["host"], seen["citations"], seen["candidates"][0]["source"]) == ("127.0.0.1", [], "tea.txt")
