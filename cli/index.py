@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from kgd.documents.notices import skipped_lines
+
 from .sources import counted, open_index
 
 _NAMES_SHOWN = 10
@@ -32,7 +34,7 @@ def format_update(result: Mapping[str, Any]) -> str:
         lines += [f"{kind.capitalize()} {name}" for name in result[kind][:_NAMES_SHOWN]]
         if (more := len(result[kind]) - _NAMES_SHOWN) > 0:
             lines.append(f"{kind.capitalize()} {more:,} more, which --json lists")
-    lines += [f"Skipped {file}: {reason}" for file, reason in result["skipped"].items()]
+    lines += skipped_lines(result["skipped"])
     counts = ", ".join(f"{len(result[kind]):,} {kind}" for kind in ("added", "changed", "removed", "skipped"))
     size = f"{counted(result['files'], 'file')}: {counted(result['passages'], 'passage')}"
     return "\n".join([*lines, f"{counts}, {result['unchanged']:,} unchanged. {result['index']} holds {size}."])

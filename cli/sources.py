@@ -11,6 +11,7 @@ from transformers.utils import logging
 
 import kgd
 from kgd.devices_kgd import choose_device
+from kgd.documents.notices import skipped_lines
 from kgd.files import SAMPLE
 from kgd.retrieval import Collection, TransformerEmbedder
 
@@ -76,8 +77,8 @@ def open_collection(
         if paths:
             collection.update(paths, encoding=encoding)
         collection.search([], k=1)  # So that a missing index, or the wait for its embedder, comes now.
-    for file, reason in collection.skipped.items():
-        note(f"Skipped {file}: {reason}")
+    for line in skipped_lines(collection.skipped):
+        note(line)
     size = f"{counted(len(collection.files), 'file')}: {counted(len(collection), 'passage')}"
     note(f"Read {size}." if index is None else f"The index holds {size}.")
     if not collection.wait(1):

@@ -19,6 +19,7 @@ from huggingface_hub import DatasetCardData
 from tqdm.auto import tqdm
 
 from ..dialogue_kgd import Dialogue
+from ..documents.notices import skipped_lines
 from ..files.archives import unpacked
 from ..inputs_kgd import require_positive
 from ..retrieval import Collection, Embedder
@@ -159,7 +160,7 @@ def _held_out(splits: Mapping[str, Reader], share: float, seed: int) -> dict[str
 
 
 def _grounded(splits: Mapping[str, Reader], collection: Collection, notes: list[str]) -> dict[str, Reader]:
-    notes += [f"Skipped {file}: {reason}" for file, reason in collection.skipped.items()]
+    notes += skipped_lines(collection.skipped)
     return {split: partial(with_retrieved_pools, read, collection, split == "train") for split, read in splits.items()}
 
 

@@ -16,6 +16,7 @@ from docutils.utils import new_document
 
 from ..limits_kgd import MAX_FILE_BYTES
 from .blocks import Block, Cell, Note, definition, list_item, ordinal, spanned_table
+from .notices import first_few
 from .plain import text_blocks
 
 _SETTINGS = {
@@ -70,12 +71,15 @@ _VERSIONS = {
 
 
 def rst_blocks(text: str, note: Note) -> Iterator[Block]:
-    return _Reader(note).read(text, 0)
+    reader = _Reader()
+    yield from reader.read(text, 0)
+    if reader.included:
+        note(f"it is read without the files that it includes: {first_few(reader.included)}")
 
 
 class _Reader:
-    def __init__(self, note: Note) -> None:
-        self.note = note
+    def __init__(self) -> None:
+        self.included: list[str] = []
         self.settings = get_default_settings(Parser)
         vars(self.settings).update(_SETTINGS)
         self.substitutions: dict[str, str] = {}
@@ -165,7 +169,7 @@ class _Reader:
         body = textwrap.dedent("\n".join(lines[len(head) :]))
         running_text = "\n".join(map(str.strip, arguments)) + f"\n{body}"
         if name in _INCLUDES or "file" in options or "url" in options:
-            self.note(f"it includes {options.get('file') or options.get('url') or argument}, which is not read with it")
+            self.included.append(options.get("file") or options.get("url") or argument)
         elif name in _CODE:
             yield Block("paragraph", options.get("caption", ""))
             yield Block("code", "\n".join([*arguments[1:], body]))

@@ -163,7 +163,7 @@ class Collection:
             wait: As for `Collection`. A lasting index always waits.
 
         Returns:
-            What was `added`, `changed`, `removed` and `skipped`.
+            What was `added`, `changed`, `removed` and `skipped`, and each file's `warnings`.
 
         Example:
             ```python

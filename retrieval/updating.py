@@ -10,6 +10,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from ..documents.notices import first_few, warning_lines
 from ..documents.reading import find_files, read_documents
 from .passages import validate_entry
 from .store import FileRecord, Store, Writer
@@ -19,13 +20,14 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass
 class Changes:
-    """The names of the files that an update added, changed and removed; and those it skipped, with the reason."""
+    """The files that an update added, changed and removed; why it skipped others; and what it could not read in some."""
 
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     unchanged: int = 0
+    warnings: dict[str, list[str]] = field(default_factory=dict)
 
     def nothing_to_read(self) -> ValueError:
         reasons = "".join(f" {file}: {reason.rstrip('.')}." for file, reason in list(self.skipped.items())[:3])
@@ -45,8 +47,12 @@ def update(store: Store, paths: Paths, encoding: str | None, note: Callable[[str
         changes.removed = [record.name for record in gone]
         due = [file for file, record in found.items() if not _is_current(file, record, earlier.get(record.path))]
         changes.unchanged = len(found) - len(due)
-        for file in tqdm(due, desc="Reading", unit=" files", delay=2, disable=None, leave=False):
-            _read(writer, file, found[file], earlier.get(found[file].path), changes, note)
+        try:
+            for file in tqdm(due, desc="Reading", unit=" files", delay=2, disable=None, leave=False):
+                _read(writer, file, found[file], earlier.get(found[file].path), changes)
+        finally:  # The files that an interrupted run has stored are not read again.
+            for line in warning_lines(changes.warnings):
+                note(line)
     return changes
 
 
@@ -177,14 +183,8 @@ def _is_current(file: Path, record: FileRecord, earlier: FileRecord | None) -> b
         return False
 
 
-def _read(
-    writer: Writer,
-    file: Path,
-    record: FileRecord,
-    earlier: FileRecord | None,
-    changes: Changes,
-    note: Callable[[str], object],
-) -> None:
+def _read(writer: Writer, file: Path, record: FileRecord, earlier: FileRecord | None, changes: Changes) -> None:
+    warnings: list[str] = []
     if earlier and earlier.path == record.path:
         # It keeps its name and folder, however it was reached this time.
         record = earlier._replace(encoding=record.encoding or earlier.encoding)
@@ -195,16 +195,18 @@ def _read(
             record.name,
             root=Path(record.root) if record.root else None,
             encoding=record.encoding,
-            note=lambda warning: note(f"{record.name}: {warning}"),
+            note=warnings.append,
         )
         digest = _digest(file)
         # A file that was written meanwhile gets no digest, and so is read again next time.
         record = record._replace(stamp=stamp, digest=digest if _stamp(file) == stamp else "")
     except (ValueError, OSError) as error:
-        changes.skipped[str(file)] = str(error)
+        changes.skipped[str(file)] = f"{error} ({first_few(warnings, '; ')})" if warnings else str(error)
         if earlier:
             writer.drop([earlier])
             changes.removed.append(earlier.name)
         return
     writer.put(record, documents, earlier)
+    if warnings:
+        changes.warnings[record.name] = warnings
     (changes.changed if earlier else changes.added).append(record.name)

@@ -123,3 +123,25 @@ def test_evaluation_from_an_index_scores_what_a_chat_would_say(command, citing_f
 )
 def test_a_source_shows_the_printed_page_the_sheet_or_the_slide(place, source):
     assert source_of({"title": "Fees", "file": "a.pdf", "page": None, **place}) == source
+
+
+def test_notices_of_one_kind_are_summed_up_and_hide_no_other(ask, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    includes = "".join(f".. literalinclude:: {n % 6}.py\n\n" for n in range(12))
+    files = {f"{n}.rst": f"Tea {n} is hot.\n\n{includes}" for n in range(9)} | {f"{n}.css": "p {}" for n in range(9)}
+    files |= {"z.rst": ".. include:: ../README.rst", "z.csv": "Tea,hot,2.50\nJuice,cold,3"}
+    write(tmp_path / "docs", files)
+    lines = ask("Tea?", "docs")[1].splitlines()
+    without = "it is read without the files that it includes:"
+    assert lines[:4] == [
+        *(f"docs/{n}.rst: {without} 0.py, 1.py, 2.py, and 3 more" for n in range(3)),
+        "6 more .rst files have warnings.",
+    ]
+    assert lines[4].startswith("docs/z.csv: row 1")
+    assert lines[8:10] == [
+        "Skipped 6 more files for the same reason.",
+        f"Skipped docs/z.rst: it has no text ({without} ../README.rst)",
+    ]
+    result = command("index", "docs", "--index", "x", "--json")
+    assert (len(result["warnings"]), len(result["skipped"])) == (10, 10)
+    assert command("index", "docs", "--index", "x").count("Skipped") == 5

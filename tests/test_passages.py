@@ -164,7 +164,7 @@ def test_rst_reads_no_other_file_and_registers_nothing(tmp_path):
     text += ".. raw:: html\n\n   Raw\n\n.. option:: -x\n"
     notes = []
     assert sentences(written(tmp_path, "a.rst", text), note=notes.append) == ["Hello.", "-x"]
-    assert notes == [f"it includes {other}, which is not read with it"] * 2
+    assert notes == [f"it is read without the files that it includes: {other}"]
     assert "option" not in directives._directives
 
 
