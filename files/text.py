@@ -65,15 +65,19 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return text
 
 
+def require_encoding(named: str | None) -> None:
+    try:
+        "".encode(named or "utf-8")
+    except LookupError:
+        raise DialogueError(f"{named} is no encoding; --encoding takes a name such as cp1251 or shift_jis") from None
+
+
 def legacy_encoding(path: Path, named: str | None) -> str | None:
     """`named`, unless the file is Unicode, so that one folder can hold both. Refuses another script with none named.
 
     Nothing is guessed, since detectors take the pound sign in a short text for a Polish or Cyrillic letter.
     """
-    try:
-        "".encode(named or "utf-8")
-    except LookupError:
-        raise DialogueError(f"{named} is no encoding; --encoding takes a name such as cp1251 or shift_jis") from None
+    require_encoding(named)
     data = read_bytes(path)
     if json.detect_encoding(data) != "utf-8" or b"\0\0" in data[:1024]:
         return None

@@ -12,7 +12,7 @@ import torch
 
 from .embedding import DEFAULT_EMBEDDER, Embedder, TransformerEmbedder
 from .index_format import TABLE, naming_damage, new_schema, read_header, unusable
-from .index_lock import sole_writer
+from .index_lock import LOCK_FILE, sole_writer
 from .index_reading import IndexDocuments, IndexView, Version
 from .index_writing import IndexWriter
 from .store import FileRecord
@@ -38,6 +38,8 @@ class IndexStore:
         storage_options: Mapping[str, str] | None = None,
     ) -> None:
         self.location = _checked(os.fspath(location))
+        folder = Path(self.location).resolve()
+        self.own_paths: tuple[str, ...] = (str(folder / LOCK_FILE), f"{folder / TABLE}.lance{os.sep}")
         self._given = embedder
         self._device = device
         self._rebuild = rebuild

@@ -16,6 +16,7 @@ from huggingface_hub import cached_assets_path
 
 from .index_format import naming_damage, number_for
 
+LOCK_FILE = "writer.lock"
 _LEASE_SECONDS = 60.0
 _CLAIMS = pa.schema({"writer": pa.string(), "host": pa.string(), "expires": pa.float64()})
 
@@ -39,11 +40,11 @@ def _file_lock(path: Path, location: str) -> Iterator[None]:
 def sole_writer(location: str, database: Any) -> Iterator[Callable[[], None]]:
     """Gives a call that raises if the lock has been lost."""
     if "://" not in location:
-        with _file_lock(Path(location, "writer.lock"), location):
+        with _file_lock(Path(location, LOCK_FILE), location):
             yield lambda: None
         return
     folder = cached_assets_path("kgd", "index-writers", str(number_for(location)))
-    with _file_lock(folder / "writer.lock", location):
+    with _file_lock(folder / LOCK_FILE, location):
         # The name outlasts the process, so the next run on this machine knows a claim that a killed one left.
         if not (name := folder / "name").exists():
             name.write_text(uuid.uuid4().hex)

@@ -122,6 +122,8 @@ class MemoryWriter:
 class MemoryStore:
     """A `Store`. An update puts a new view in the old one's place, so readers take no lock."""
 
+    own_paths: tuple[str, ...] = ()
+
     def __init__(self, embedder: Embedder | None, note: Callable[[str], object]) -> None:
         self._embedder = embedder
         self._note = note

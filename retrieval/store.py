@@ -61,6 +61,9 @@ class Writer(Protocol):
 
 
 class Store(Protocol):
+    own_paths: tuple[str, ...]
+    """How the paths of its own files begin, which may lie in a folder of documents."""
+
     @property
     def documents(self) -> Any: ...
 

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from ..documents.notices import first_few, warning_lines
 from ..documents.reading import find_files, read_documents
+from ..files.text import require_encoding
 from .passages import validate_entry
 from .store import FileRecord, Store, Writer
 
@@ -20,7 +21,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass
 class Changes:
-    """The files that an update added, changed and removed; why it skipped others; and what it could not read in some."""
+    """The files that an update added, changed and removed, why it skipped others, and the warnings about each."""
 
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
@@ -35,9 +36,11 @@ class Changes:
 
 
 def update(store: Store, paths: Paths, encoding: str | None, note: Callable[[str], object]) -> Changes:
+    require_encoding(encoding)
     given = _listed(paths)
     _require_known([path for path in given if not path.exists()], store, "no such file or folder.")
     found = dict(_find([path for path in given if path.exists()], encoding))
+    found = {file: record for file, record in found.items() if not record.path.startswith(store.own_paths)}
     changes = Changes()
     with store.writing() as writer:
         records = store.records()
@@ -147,8 +150,8 @@ def _gone(
     given: Sequence[Path], earlier: Mapping[str, FileRecord], records: Mapping[str, FileRecord]
 ) -> list[FileRecord]:
     """The files that were read from these paths, or from where their folder used to be, and are there no longer."""
-    places = {_absolute(path) for path in given}
-    places |= {record.root for path, record in earlier.items() if record.root and record.path != path}
+    walked = {_absolute(path) for path in given}
+    places = walked | {record.root for path, record in earlier.items() if record.root and record.path != path}
     places |= {record.path for path in given if not path.exists() for record in _under(path, records)}
     kept = set(earlier.values())
     return [
@@ -157,7 +160,7 @@ def _gone(
         if record not in kept
         and record.stamp
         and not places.isdisjoint([record.path, *map(str, PurePath(record.path).parents)])
-        and (record.root in places or not Path(record.path).is_file())
+        and (record.root in walked or not Path(record.path).is_file())
     ]
 
 

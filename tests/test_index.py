@@ -224,3 +224,11 @@ def test_wrong_keys_for_s3_are_not_taken_for_a_missing_index(on_s3, docs):
     opened(on_s3).update(docs)
     with pytest.raises(ValueError, match=r"out of reach.*403"):
         opened(on_s3, storage_options={"aws_access_key_id": "tests", "aws_secret_access_key": "mistyped"})
+
+
+@pytest.mark.parametrize("place", ["my.index", "."])
+def test_an_index_among_the_documents_does_not_read_itself(tmp_path, place):
+    collection = Collection.open(tmp_path / place, embedder=None)
+    collection.update(write(tmp_path, {"a.txt": "Tea is hot."}))
+    changes = collection.update(tmp_path)
+    assert (changes.added, changes.skipped, changes.unchanged) == ([], {}, 1)

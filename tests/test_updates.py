@@ -57,6 +57,7 @@ def test_an_update_reports_what_it_did_and_embeds_nothing_else(collection, embed
         "removed": ["docs/it/parking.txt"],
         "skipped": {"docs/empty.txt": "it has no text"},
         "unchanged": 1,
+        "warnings": {},
     }
     assert len(embedder.embedded) == 2
     assert found(collection) == ["Ask a doctor.", "Leave is thirty days.", "Leave was ten days."]
@@ -183,3 +184,20 @@ def test_after_any_changes_it_holds_just_what_the_folder_does(new_collection, tm
         collection.update(write(folder, texts))
         assert found(collection) == sorted(sentence for own in parts.values() for sentence in own)
         assert len(collection) == sum(state.values())
+
+
+def test_a_file_that_moves_between_two_folders_takes_no_other_with_it(new_collection, tmp_path, monkeypatch):
+    collection = new_collection(None)
+    write(tmp_path, FILES)
+    for folder in ("hr", "it"):
+        monkeypatch.chdir(tmp_path / folder)
+        collection.update(".")
+    (tmp_path / "hr/leave.txt").rename(tmp_path / "it/leave.txt")
+    assert collection.update(".").removed == []
+    assert found(collection) == sorted(FILES.values())
+
+
+def test_a_mistyped_encoding_changes_nothing(collection):
+    with pytest.raises(ValueError, match="cp125l is no encoding"):
+        collection.update("docs", encoding="cp125l")
+    assert found(collection) == sorted(FILES.values())
