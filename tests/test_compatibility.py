@@ -3,8 +3,11 @@
 import inspect
 import json
 import pkgutil
+import re
 import shutil
+import tomllib
 from functools import partial
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -128,3 +131,20 @@ def test_a_report_goes_into_its_models_card(command, model):
     card = ModelCard(command("publish", model, "org/model", "--dry-run", "--results", report, "--json")["card"])
     listed = {result.metric_type: result.metric_value for result in card.data.eval_results}
     assert listed["accuracy"] == round(recorded(report)["accuracy"], 1)
+
+
+def test_the_formats_that_needed_no_extra_still_need_none(new_process, tmp_path):
+    for name in ("a.txt", "b.rst", "c.rst.txt", "d"):
+        (tmp_path / name).write_text("Tea is hot.")
+    (tmp_path / "e.json").write_text('{"title": "Tea", "text": "Tea is hot."}')
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    names = {re.match(r"[\w-]+", line)[0] for extra, lines in extras.items() if extra != "dev" for line in lines}
+    modules = [module for module, held in packages_distributions().items() if names & set(held) - {"kgd-transformers"}]
+    code = """
+import sys, kgd
+sys.modules.update(dict.fromkeys(sys.argv[1:]))
+from kgd.documents import Collection
+print(Collection.from_paths(["a.txt", "b.rst", "c.rst.txt", "d", "e.json"]).files)
+"""
+    assert "lxml" in modules
+    assert new_process(code, *modules) == "['a.txt', 'b.rst', 'c.rst.txt', 'd', 'e.json']\n"
