@@ -1,5 +1,6 @@
 """PDF files and scans. PDFium gives the words and their places, and OCR does for a page that has none."""
 
+import io
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -79,7 +80,7 @@ def _open(path: Path) -> pdfium.PdfDocument:
 def _pictures(path: Path) -> Iterator[Image.Image]:
     """Upright, grey and on white."""
     try:
-        with Image.open(path) as image:
+        with Image.open(io.BytesIO(read_bytes(path))) as image:
             is_paged = image.format == "TIFF"
             require_within(getattr(image, "n_frames", 1) if is_paged else 1, MAX_PDF_PAGES, "pages")
             for frame in ImageSequence.Iterator(image) if is_paged else [image]:

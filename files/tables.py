@@ -21,16 +21,28 @@ def read_rows(path: Path, encoding: str | None = None) -> list[tuple[int, list[s
         text, delimiter = text[named.end() - 1 :], named[1]
     else:
         delimiter = max(_DELIMITERS, key=lambda delimiter: _even_rows(text[:_SAMPLE], delimiter))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, line = [], 1
     try:
         for row in reader:
+            if reader.line_num > line and not _closes_its_quotes(lines[line - 1 : reader.line_num], delimiter):
+                raise DialogueError(f"{path}, line {line}: a quote is left open, and would take in the rows below it")
             rows.append((line, [cell.strip() for cell in row]))
             line = reader.line_num + 1
     except csv.Error:
         limit = f"{csv.field_size_limit():,} characters"
         raise DialogueError(f"{path}, line {line}: a cell is longer than {limit}; is a quote left open?") from None
     return rows
+
+
+def _closes_its_quotes(lines: Sequence[str], delimiter: str) -> bool:
+    """Only a row of several lines is read strictly, since a stray quote within one line harms no other."""
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True
 
 
 def read_columns(path: Path, names: Mapping[str, Sequence[str]]) -> Iterator[tuple[int, list[str | None]]]:

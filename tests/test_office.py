@@ -71,6 +71,15 @@ def test_a_csv_row_has_its_headers_however_it_was_saved(tmp_path, text):
     ]
 
 
+@pytest.mark.parametrize("last", ["long", '"long"'])
+def test_a_quote_left_open_does_not_merge_rows(tmp_path, last):
+    text = f'Item\tNote\tPrice\nPipe\t"Big bore\t5\nTap\tbrass\t7\nHose\t{last}\t9\n'
+    with pytest.raises(ValueError, match="line 2: a quote is left open"):
+        sentences(written(tmp_path, "a.tsv", text))
+    closed = written(tmp_path, "b.tsv", text.replace("Big bore", 'Big\nbore"'))
+    assert sentences(closed)[:2] == ["Item: Pipe; Note: Big bore; Price: 5", "Item: Tap; Note: brass; Price: 7"]
+
+
 def test_a_csv_file_without_a_header_is_given_none(tmp_path):
     notes = []
     path = written(tmp_path, "a.csv", "Tea,hot,2.50\nJuice,cold,3")

@@ -346,7 +346,7 @@ def test_a_page_on_which_ocr_finds_nothing_is_named():
 
 
 @needs_tesseract
-@pytest.mark.parametrize("name", ["sideways.jpg", "transparent.png", "deep.png", "pages.tiff"])
+@pytest.mark.parametrize("name", ["sideways.jpg", "transparent.png", "deep.png", "pages.tiff", "zipped.png.gz"])
 def test_pictures_however_they_were_saved(tmp_path, name):
     image, path = picture("columns.pdf"), tmp_path / name
     if name == "sideways.jpg":
@@ -354,6 +354,9 @@ def test_pictures_however_they_were_saved(tmp_path, name):
         image.rotate(90, expand=True).save(path, exif=exif)
     elif name == "transparent.png":
         Image.merge("LA", [Image.new("L", image.size), image.point(lambda value: 255 - value)]).save(path)
+    elif name == "zipped.png.gz":
+        image.save(tmp_path / "plain.png")
+        path.write_bytes(gzip.compress((tmp_path / "plain.png").read_bytes()))
     elif name == "deep.png":
         image.convert("I").point(lambda value: value * 200 + 10_000).convert("I;16").save(path)
     else:
