@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest.mock import patch
 
 from transformers.dynamic_module_utils import get_relative_import_files
 from transformers.utils import PROCESSOR_NAME, cached_file
@@ -14,8 +15,8 @@ TASK = "knowledge-grounded-dialogue"
 _HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
 _ENTRY = Path(__file__).with_name("auto_kgd.py")
 
-FOLDERS_GIVEN_A_PROCESSOR: set[Path] = set()
-"""Where this program has saved a processor itself. A model that is saved there does not replace it with its own."""
+GIVEN_PROCESSORS: dict[Path, Any] = {}
+"""The processor that this program has itself saved in a folder. A model that it suits is saved there beside it."""
 
 
 def hub_access(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,10 +100,11 @@ class CompleteCheckpointMixin:
         """Saves all but the weights and the config."""
         self.save_code(save_directory, is_main_process)
         folder = Path(save_directory).resolve()
-        is_given = folder in FOLDERS_GIVEN_A_PROCESSOR and (folder / PROCESSOR_NAME).exists()
+        given = GIVEN_PROCESSORS.get(folder) if (folder / PROCESSOR_NAME).exists() else None
+        is_given = given is not self.processor and isinstance(given, type(self.processor))
         if self.processor is not None and is_main_process and not is_given:
             self.processor.save_pretrained(save_directory)
-            FOLDERS_GIVEN_A_PROCESSOR.discard(folder)
+            GIVEN_PROCESSORS.pop(folder, None)
 
     def save_code(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
         """Copies the root modules, and points the config at them."""
@@ -120,5 +122,12 @@ class CompleteCheckpointMixin:
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
     ) -> None:
         """Writes a whole checkpoint: the weights, the processor, any ranker and checker, and their code."""
+        unchanged = self._times_before_saving(save_directory) if kwargs.get("push_to_hub") else {}
         self.save_parts(save_directory, is_main_process)
-        super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]
+        with patch.object(self, "_get_files_timestamps", lambda _: unchanged):
+            super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]
+
+    def _times_before_saving(self, save_directory: str | os.PathLike[str]) -> dict[str, float]:
+        """transformers pushes what is newer than these. Its own are taken too late, once the parts are written."""
+        helpers = [role for role in ("ranker", "checker") if getattr(self, role)]
+        return {path.name: path.stat().st_mtime for path in Path(save_directory).glob("*") if path.name not in helpers}

@@ -11,7 +11,7 @@ from transformers import BatchFeature, ProcessorMixin
 from transformers.utils import logging
 
 from .checking_kgd import compose, without_content
-from .checkpoint_kgd import FOLDERS_GIVEN_A_PROCESSOR, class_reference, copy_root_modules
+from .checkpoint_kgd import GIVEN_PROCESSORS, class_reference, copy_root_modules
 from .dialogue_kgd import Dialogue, DialogueError, Reply, validate_dialogue
 from .overlap_kgd import overlap_scores
 from .selecting_kgd import best_sentences, select
@@ -182,5 +182,5 @@ class DialogueProcessor(ProcessorMixin):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
         self.auto_map = {"AutoProcessor": class_reference(type(self))}
         copy_root_modules(save_directory)
-        FOLDERS_GIVEN_A_PROCESSOR.add(Path(save_directory).resolve())
+        GIVEN_PROCESSORS[Path(save_directory).resolve()] = self
         return super().save_pretrained(os.fspath(save_directory), *args, **kwargs)

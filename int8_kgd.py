@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 from .decoding_kgd import Drafter, Layers, beyond_greedy
 from .modeling_genks import GenKSModel
 from .ranking_kgd import PassageRanker
+from .stages_kgd import Scored
 
 _ACTIVATIONS = {"gelu": "Gelu", "relu": "Relu"}
 _RUNTIME = "com.microsoft"
@@ -226,9 +227,9 @@ class Int8Ranker(PassageRanker):
         else:
             layers, activation = list(map(_distilbert_parts, base.transformer.layer)), config.activation
         graph = _Graph(config.num_attention_heads, activation)
-        states = graph.input()
+        states, reads_sentences = graph.input(), self.scores_sentences or self.fusion
         for layer in layers:
-            states = graph.encoder_layer(states, *layer, first_only=layer is layers[-1] and not self.scores_sentences)
+            states = graph.encoder_layer(states, *layer, first_only=layer is layers[-1] and not reads_sentences)
         self._encoder = graph.compile(states)
 
     @staticmethod
@@ -264,6 +265,15 @@ class Int8Drafter(Drafter):
         return self._rounded
 
     def drafts(self, options: Mapping[str, Any]) -> bool:
-        if unusual := beyond_greedy(self.model, options):
-            raise ValueError(f"The fast option decodes greedily, and cannot follow {', '.join(unusual)}.")
         return True
+
+    def score(self, inputs: Mapping[str, Tensor], **options: Any) -> Scored:
+        """Settings that it cannot follow are an error only once there is something to write."""
+        logits, write = super().score(inputs, **options)
+
+        def write_greedily(rows: Tensor, chosen: Tensor) -> Tensor:
+            if unusual := beyond_greedy(self.model, options):
+                raise ValueError(f"The fast option decodes greedily, and cannot follow {', '.join(unusual)}.")
+            return write(rows, chosen)
+
+        return Scored(logits, write_greedily)

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import GenerationConfig, Pipeline
 
 from .checking_kgd import compose, is_worded, supported, without_content
-from .checkpoint_kgd import FOLDERS_GIVEN_A_PROCESSOR
+from .checkpoint_kgd import GIVEN_PROCESSORS
 from .courtesies_kgd import courtesy
 from .dialogue_kgd import Dialogue, Reply, new_message
 from .inputs_kgd import DialogueInputs, require_positive, validate_batch
@@ -107,7 +107,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         self.processor = self.model.processor = self.processor or self.model.processor
         self._fast_scorer: Scorer | None = None
         if self._forward_params.get("fast"):  # So that the wait, or the error, comes now and not at the first question.
-            self({"messages": []})
+            self({"messages": []}, knowledge=[], streamer=None)
 
     def __getstate__(self) -> dict[str, Any]:
         """ONNX Runtime's sessions cannot be pickled, and are built again."""
@@ -188,15 +188,16 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         if streamer and len(stock) > 1:
             raise ValueError("A streamer takes one dialogue at a time.")
         writes = reply and not quote and self.processor.writes_replies
-        held = _HeldOpen(streamer, self.processor.tokenizer) if streamer and (writes or (reply and quote)) else None
+        held = _HeldOpen(streamer, self.processor.tokenizer) if streamer else None
         made = iter(self._forward(inputs, writes, held, **options) if inputs.turns else ())
         answers = [next(made) if said is None else _stock_answer(said) for said in stock]
-        if held:
-            held.finish(answers[0].reply)
-        return [
+        answers = [
             answer if writes or (reply and (quote or said)) else answer._replace(reply=without_content(answer.reply))
             for answer, said in zip(answers, stock, strict=True)
         ]
+        if held:
+            held.finish(answers[0].reply)
+        return answers
 
     def _forward(
         self,
@@ -257,7 +258,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Writes a whole checkpoint, which needs no base model."""
-        FOLDERS_GIVEN_A_PROCESSOR.discard(Path(save_directory).resolve())
+        GIVEN_PROCESSORS.pop(Path(save_directory).resolve(), None)
         self.model.processor = self.processor
         self.model.save_pretrained(save_directory, **kwargs)
 

@@ -43,6 +43,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+RELEASED = ROOT / "tests" / "checkpoints" / "format-1"
 
 
 def within_rounding(replies):

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from conftest import ROOT, within_rounding
+from conftest import RELEASED, ROOT, within_rounding
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoProcessor, pipeline
 
@@ -156,6 +156,17 @@ def test_a_processor_that_the_caller_saved_is_not_replaced_by_the_models(genks_f
     AutoProcessor.from_pretrained(genks_folder, top_passages=3).save_pretrained(tmp_path)
     AutoModel.from_pretrained(genks_folder).save_pretrained(tmp_path)
     assert kgd.load(tmp_path).processor.top_passages == 3
+
+
+def test_a_saved_processor_gives_way_to_its_later_self_and_to_another_kind_of_models(tmp_path):
+    genks, diffks = (AutoModel.from_pretrained(RELEASED / name) for name in ("genks", "diffks"))
+    genks.processor.save_pretrained(tmp_path)
+    genks.processor.top_passages = 5
+    genks.save_pretrained(tmp_path)
+    assert kgd.load(tmp_path).processor.top_passages == 5
+    genks.processor.save_pretrained(tmp_path)
+    diffks.save_pretrained(tmp_path)
+    assert json.loads((tmp_path / "processor_config.json").read_text())["processor_class"] == "DiffKSProcessor"
 
 
 def test_dtype_and_moving_take_the_ranker(genks_folder, tiny_ranker, sample):

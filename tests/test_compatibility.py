@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
+from conftest import RELEASED, ROOT
 from huggingface_hub import ModelCard
 from released_calls import CALLS
 
 import kgd
 from kgd.corpora import load_dialogues
 
-RELEASED = ROOT / "tests" / "checkpoints" / "format-1"
 MODELS = ["genks", "diffks"]
 
 
@@ -128,3 +127,12 @@ def test_a_report_goes_into_its_models_card(command, model):
     card = ModelCard(command("publish", model, "org/model", "--dry-run", "--results", report, "--json")["card"])
     listed = {result.metric_type: result.metric_value for result in card.data.eval_results}
     assert listed["accuracy"] == round(recorded(report)["accuracy"], 1)
+
+
+def test_fast_selects_whatever_the_settings_for_writing():
+    dialogue = {"documents": ["Tea is hot."], "messages": [{"role": "user", "content": "Tea?"}]}
+    chat = kgd.load("genks", fast=True, select=False)
+    chat.model.generation_config.num_beams = 4
+    assert chat(dialogue, select=True, reply=False)["knowledge"][0]["sentence"] == "Tea is hot."
+    with pytest.raises(ValueError, match=r"greedily.*num_beams"):
+        chat(dialogue, select=True)

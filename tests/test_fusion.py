@@ -1,9 +1,11 @@
 """A ranker that scores sentences, and the fusion that turns its scores into whole answers with a confidence."""
 
 import math
+import pickle
 
 import pytest
 import torch
+from conftest import RELEASED
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -111,3 +113,19 @@ def test_a_ranker_learns_which_sentence_of_a_passage_answers(train, write_jsonl)
     turn = kgd.turns_kgd.last_turn(kgd.validate_dialogue(asking("When?")))
     [logits] = ranker.read(turn, [split_documents([{"title": "", "sentences": sentences[::-1]}])])
     assert torch.log_softmax(logits[1:], 0)[1] > math.log(0.8)
+
+
+@pytest.mark.parametrize("settings", [{}, {"dtype": torch.bfloat16}, {"fast": True}])
+def test_a_fusion_goes_with_every_option_and_with_a_ranker_that_never_learned_sentences(settings):
+    chat = kgd.load(RELEASED / "genks", **settings)
+    chat.model.ranker.model.config.fusion = FUSION
+    chat, steel = pickle.loads(pickle.dumps(chat)), asking("steel?", STEPS)
+    batch = [steel, asking("steel?"), asking("Thanks!", STEPS), {"documents": ["Tea is hot."], "messages": []}]
+    assert list(map(cited, chat(batch))) == [["It is steel."], [], [], ["Tea is hot."]]
+    assert cited(chat(steel, knowledge="It is new.")) == ["It is new."]
+    assert cited(chat(steel, knowledge=[])) == []
+    said = []
+    while new := cited(reply := chat(steel, avoid_repeats=True)):
+        said += new
+        steel["messages"] += [reply, {"role": "user", "content": "steel?"}]
+    assert sorted(said) == sorted(STEPS["sentences"])

@@ -60,9 +60,11 @@ def test_no_module_outside_a_models_own_asks_which_model_it_has():
     assert [path.name for path in MODULES if not MODELS_OWN.search(path.name) and asks.search(path.read_text())] == []
 
 
-def test_chatting_loads_neither_training_nor_evaluation_nor_their_libraries(new_process, citing_folder):
+def test_reading_and_chatting_load_neither_training_nor_evaluation_nor_their_libraries(new_process, citing_folder):
     code = """
-import io, sys, kgd_cli
+import importlib, io, pkgutil, sys, kgd_cli, kgd.documents
+for reader in pkgutil.iter_modules(kgd.documents.__path__):
+    importlib.import_module(f"kgd.documents.{reader.name}")
 sys.stdin = io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"How much?")))
 assert kgd_cli.main(["chat", sys.argv[1], "--model", sys.argv[2]]) == 0
 print(sorted({"datasets", "pandas", "lancedb", "kgd.corpora", "kgd.training", "kgd.evaluation"} & set(sys.modules)))

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from conftest import within_rounding
+from conftest import RELEASED, within_rounding
 from huggingface_hub import ModelCard, constants
 from stand_in_hub import TOKEN, Hub, Repository, header_errors
 from test_corpora import wow_dialogue, write
@@ -49,6 +49,9 @@ def hub(monkeypatch):
     with Hub() as server:
         for name, value in {"ENDPOINT": server.url, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_XET": True}.items():
             monkeypatch.setattr(constants, name, value)
+        downloads = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)  # It keeps its first endpoint.
         monkeypatch.setenv("HF_TOKEN", TOKEN)
         yield server
         server.shutdown()
@@ -268,3 +271,18 @@ def test_a_release_goes_from_a_corpus_to_the_hub_and_resumes(hub, command, tiny_
         assert {result.metric_args["history"] for result in card.data.eval_results} == modes
         assert card.data.license == "mit"
         assert "Wizard of Wikipedia (Dinan et al., 2019) | CC BY 4.0" in card.text
+
+
+@pytest.mark.parametrize("name", ["genks", "diffks"])
+def test_every_way_of_pushing_takes_the_whole_model_and_no_other_file(hub, name, tmp_path):
+    chat = kgd.load(RELEASED / name)
+    chat.model.save_pretrained(tmp_path / "used")
+    whole = {path.relative_to(tmp_path / "used").as_posix() for path in contents(tmp_path / "used")}
+    (tmp_path / "used" / "notes.txt").write_text("Not for the Hub.")
+    chat.model.push_to_hub("model")
+    chat.push_to_hub("pipeline")
+    for folder in ("new", "used"):
+        chat.model.save_pretrained(str(tmp_path / folder), push_to_hub=True)
+    for way in ("model", "pipeline", "new", "used"):
+        assert hub.repositories[f"tester/{way}"].files().keys() - {".gitattributes", "README.md"} == whole, way
+    assert kgd.load("tester/model", cache_dir=tmp_path / "cache")(TEA) == within_rounding(chat(TEA))

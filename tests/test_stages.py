@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from conftest import ROOT
+from conftest import RELEASED, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, TextIteratorStreamer
@@ -170,3 +170,11 @@ def test_a_checker_is_loaded_cast_and_saved_with_its_model(citing_folder, tiny_r
     assert kgd.load(citing_folder).support([("Tea is hot.", "Tea is cold today.")]) == [0.5]
     with pytest.raises(ValueError, match="has the label entailment"):
         AutoModel.from_pretrained(citing_folder, checker=str(tiny_ranker))
+
+
+@pytest.mark.parametrize("question", ["Tea?", "Thanks!"])
+def test_a_streamer_is_ended_even_when_nothing_is_said(question):
+    chat = kgd.load(RELEASED / "genks")
+    streamer = TextIteratorStreamer(chat.processor.tokenizer, skip_prompt=True, timeout=1)
+    assert chat(asking(question, "Tea is hot."), reply=False, streamer=streamer)["content"] is None
+    assert "".join(streamer) == ""
