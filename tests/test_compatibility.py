@@ -11,14 +11,13 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
+from conftest import RELEASED, ROOT
 from huggingface_hub import ModelCard
 from released_calls import CALLS
 
 import kgd
 from kgd.corpora import load_dialogues
 
-RELEASED = ROOT / "tests" / "checkpoints" / "format-1"
 MODELS = ["genks", "diffks"]
 
 
@@ -148,3 +147,12 @@ print(Collection.from_paths(["a.txt", "b.rst", "c.rst.txt", "d", "e.json"]).file
 """
     assert "lxml" in modules
     assert new_process(code, *modules) == "['a.txt', 'b.rst', 'c.rst.txt', 'd', 'e.json']\n"
+
+
+def test_fast_selects_whatever_the_settings_for_writing():
+    dialogue = {"documents": ["Tea is hot."], "messages": [{"role": "user", "content": "Tea?"}]}
+    chat = kgd.load("genks", fast=True, select=False)
+    chat.model.generation_config.num_beams = 4
+    assert chat(dialogue, select=True, reply=False)["knowledge"][0]["sentence"] == "Tea is hot."
+    with pytest.raises(ValueError, match=r"greedily.*num_beams"):
+        chat(dialogue, select=True)
