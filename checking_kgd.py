@@ -37,11 +37,11 @@ def compose(candidates: Sequence[Sentence], selection: Selection, wording: str |
         own = wording if before is None and is_worded(candidates, selection) else None
         content += "" if before is None else _gap(before, sentence)
         start, content, before = len(content), content + (own or sentence.text), sentence
-        cited = sentence.cite(selection.scores and selection.scores[number])
+        cited = sentence.cite(selection.score(number))
         citations.append(
             ReplyCitation(**cited, reply_start=start, reply_end=len(content), quoted=own in (None, "", sentence.text))
         )
-    knowledge = [candidates[selection.best].cite(selection.scores and selection.scores[selection.best])]
+    knowledge = [candidates[selection.best].cite(selection.score(selection.best))]
     reply = Reply(
         role="assistant",
         content=content or wording or "",

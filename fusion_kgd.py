@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ def sentence_terms(turn: Turn, passages: Sequence[Passage], readings: Sequence[T
     """
     sentences = [sentence for passage in passages for sentence in passage]
     question = turn.history[-1]["content"] or "" if turn.history else turn.topic
-    found = Matches(*torch.tensor([sentence.matches or Matches() for sentence in sentences], dtype=torch.float).T)
+    found: Any = Matches(*torch.tensor([sentence.matches or Matches() for sentence in sentences], dtype=torch.float).T)
     opens = torch.tensor(
         [sentence is passage[0] and not sentence.start for passage in passages for sentence in passage]
     )

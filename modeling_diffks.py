@@ -381,7 +381,7 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
 
         Returns `DiffKSOutput.sequences`, or with `return_dict_in_generate` the whole output.
         """
-        inputs = {"context_ids": context_ids, "knowledge_ids": knowledge_ids, "candidates": candidates}
+        inputs: dict[str, Any] = {"context_ids": context_ids, "knowledge_ids": knowledge_ids, "candidates": candidates}
         inputs |= {"previous": previous, "candidate_mask": candidate_mask}
         logits, write = self.score(inputs, max_new_tokens, **options)
         sequences = write(torch.arange(len(logits), device=logits.device), logits.argmax(-1))

@@ -96,6 +96,7 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
         >>> reply = chat({"documents": ["Tea is from China."], "messages": messages})
     """
 
+    processor: Any
     _load_processor = True
     _load_tokenizer = False
     _load_image_processor = False

@@ -64,12 +64,7 @@ def _units(candidates: Sequence[Sentence]) -> list[list[int]]:
     """What is cited whole: a row, a sentence of prose, or one with the items and code that it leads into."""
     units: list[list[int]] = []
     for number, (before, sentence) in enumerate(pairwise(candidates), 1):
-        if (
-            units
-            and sentence.kind in ("item", "code")
-            and before.kind != "row"
-            and before.document == sentence.document
-        ):
+        if units and sentence.kind in ("item", "code") and before.kind != "row" and sentence.follows(before):
             units[-1].append(number)
         else:
             units.append([number])

@@ -71,3 +71,6 @@ class Selection(NamedTuple):
     scores: Sequence[float] | None = None
     """Each candidate's chance of being the right first choice."""
     confidence: float | None = None
+
+    def score(self, number: int) -> float | None:
+        return self.scores[number] if self.scores else None

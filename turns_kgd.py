@@ -36,6 +36,10 @@ class Sentence(NamedTuple):
         """Sorts sentences into reading order."""
         return self.matches.order if self.matches else 0, self.document or 0, self.start or 0
 
+    def follows(self, other: "Sentence") -> bool:
+        """Whether it is the next of a document's `sentences`."""
+        return self.document == other.document and other.end is not None and self.start == other.end + 1
+
     def cite(self, score: float | None = None) -> Citation:
         citation = Citation(
             title=self.title, sentence=self.text, document=self.document, start=self.start, end=self.end

@@ -210,7 +210,7 @@ def pair(arguments: argparse.Namespace) -> bool:
                     same += {name: reply[name] for name in whole[-1]} == whole[-1]
                     turns += 1
             index.replace({"new.txt": ["Owls hunt at night."]})
-            request = {"messages": [said("user", "When do owls hunt?")], "files": ["new.txt"]}
+            request: Any = {"messages": [said("user", "When do owls hunt?")], "files": ["new.txt"]}
             seen = sum("Owls hunt at night." in requests.post(url + CHAT, json=request).text for url in (one, other))
     print(f"{same} of {turns} replies equal Python's. {seen} of 2 servers saw an update.")
     return (same, seen) == (turns, 2)

@@ -13,7 +13,7 @@ import kgd
 from kgd.devices_kgd import choose_device
 from kgd.documents.notices import skipped_lines
 from kgd.files import SAMPLE
-from kgd.retrieval import Collection, TransformerEmbedder
+from kgd.retrieval import DEFAULT_EMBEDDER, Collection, TransformerEmbedder
 
 from .terminal import printable
 
@@ -46,7 +46,7 @@ def load_embedder(name: str | None, device: str | None = None) -> TransformerEmb
     if name == "none":
         return None
     hide_loading_bars()
-    embedder = TransformerEmbedder(*filter(None, [name]), device=choose_device(device))
+    embedder = TransformerEmbedder(name or DEFAULT_EMBEDDER, choose_device(device))
     try:
         embedder.load()
     except OSError:

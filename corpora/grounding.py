@@ -25,7 +25,7 @@ def with_retrieved_pools(read: Reader, collection: Collection, for_training: boo
         yield dialogue
 
 
-def _search(collection: Collection, messages: Sequence[Message]) -> list[Document]:
+def _search(collection: Collection, messages: Sequence[Any]) -> list[Document]:
     return [validate_document(passage, "passage") for passage in collection.search(messages)]
 
 

@@ -2,8 +2,10 @@
 
 import re
 import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import yaml
 from frontmatter.default_handlers import BaseHandler
@@ -11,7 +13,7 @@ from frontmatter.default_handlers import BaseHandler
 from .blocks import Block
 
 _LONGEST = 10_000
-_FORMATS = [
+_FORMATS: list[tuple[Any, Callable[[str], Any]]] = [
     (BaseHandler(re.compile(r"(?m)^(?:---|\.\.\.)[ \t]*$")), partial(yaml.load, Loader=yaml.BaseLoader)),
     (BaseHandler(re.compile(r"(?m)^\+\+\+[ \t]*$")), tomllib.loads),
 ]

@@ -97,6 +97,7 @@ def _scored(view: View, query: Query, vectors: np.ndarray | None, depth: int) ->
     asked = terms(query.question)[:_QUERY_TERMS]
     words = view.by_words(asked, depth)
     was_cut = len(words) == depth
+    matches: dict[str, np.ndarray]
     if vectors is None:
         rest, matches = _by_context_words(view, query, words, depth), {}
     else:

@@ -36,8 +36,10 @@ class ChatMessage(BaseModel):
 
     role: str = Field(pattern=f"^({'|'.join(['user', 'assistant', *_PASSED_OVER])})$")
     content: str | None = Field(None, description="Text, or a list of parts, of which those with `text` are read.")
-    knowledge: Any = Field(None, description="An earlier reply's own. Sending it back saves the server finding it.")
-    citations: Any = Field(None, description="Goes with `knowledge`.")
+    knowledge: Any = Field(
+        default=None, description="An earlier reply's own. Sending it back saves the server finding it."
+    )
+    citations: Any = Field(default=None, description="Goes with `knowledge`.")
 
     @field_validator("content", mode="before", json_schema_input_type=str | list[dict[str, Any]] | None)
     @classmethod

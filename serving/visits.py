@@ -81,7 +81,7 @@ class Visits:
         self._visits: OrderedDict[str, Visit] = OrderedDict()
 
     def __getitem__(self, secret: str) -> Visit:
-        visit = self._visits[secret] = self._visits.pop(secret, None) or Visit(self._shared)
+        visit = self._visits[secret] = self._visits.pop(secret) if secret in self._visits else Visit(self._shared)
         visit.seen = time.monotonic()
         if len(self._visits) > _MAX_VISITS:
             self._visits.popitem(last=False)

@@ -32,7 +32,7 @@ def say(args: TrainingArguments, text: str) -> None:
         print(text, file=sys.stderr)
 
 
-def processor_of(model: nn.Module, given: Any) -> Any:
+def processor_of(model: Any, given: Any) -> Any:
     """It becomes the model's own, so that the model is saved with the processor that it was trained with."""
     model.processor = given or getattr(model, "processor", None)
     if model.processor is None:
@@ -189,7 +189,7 @@ class TurnTrainer(SavingTrainer):
             sums.append({name: value[real].cpu().numpy().sum(0, dtype=float) for name, value in values.items()})
             self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         sums = gather_object(sums)
-        total = {name: sum(batch[name] for batch in sums) for name in sums[0]}
+        total: dict[str, Any] = {name: sum(batch[name] for batch in sums) for name in sums[0]}
         turns, loss = int(total.pop("turns")), (total.pop("losses") / total.pop("counts").clip(min=1)).sum()
         metrics = {"loss": float(loss), "turns": turns, **{name: 100 * int(n) / turns for name, n in total.items()}}
         metrics |= self.more_metrics(self._evaluated)
