@@ -37,8 +37,8 @@ class Sentence(NamedTuple):
         return self.matches.order if self.matches else 0, self.document or 0, self.start or 0
 
     def follows(self, other: "Sentence") -> bool:
-        """Whether it is the next of a document's `sentences`."""
-        return self.document == other.document and other.end is not None and self.start == other.end + 1
+        """Whether it comes straight after another that is shown before it. A search's passage is shown whole."""
+        return self.document == other.document and (self.matches is not None or self.start == (other.end or 0) + 1)
 
     def cite(self, score: float | None = None) -> Citation:
         citation = Citation(
