@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
 from ..limits_kgd import MAX_MESSAGE_CHARACTERS, MAX_MESSAGES
+from ..overlap_kgd import closest
 from ..retrieval.collection import Collection, Question
 from .answering import Answerer
 from .batching import Busy
@@ -50,7 +51,7 @@ class Answer(BaseModel):
 class Verdict(BaseModel):
     supported: bool = Field(description="False both where the documents say otherwise and where they are silent.")
     support: float = Field(description="The chance, from 0 to 1, that the best evidence supports the statement.")
-    evidence: list[Excerpt] = Field(description="The passages that were weighed, best first, each with its chance.")
+    evidence: list[Excerpt] = Field(description="What was weighed, best first, each with its chance.")
 
 
 def mcp_server(answerer: Answerer, collection: Collection) -> MCPServer:
@@ -103,7 +104,7 @@ def mcp_server(answerer: Answerer, collection: Collection) -> MCPServer:
         )
 
     async def weighed(statement: str, files: Sequence[str] | None) -> list[Excerpt]:
-        found = await passages(statement, _PASSAGES_CHECKED, files)
+        found = _with_closest_sentence(await passages(statement, _PASSAGES_CHECKED, files), statement)
         pairs = [(_evidence(passage), statement) for passage in found]
         chances = await answerer.model.run(answerer.chat.support, pairs) if pairs else []
         return [_excerpt({**passage, "score": chance}) for passage, chance in zip(found, chances, strict=True)]
@@ -116,6 +117,15 @@ def mcp_server(answerer: Answerer, collection: Collection) -> MCPServer:
         return Verdict(supported=best >= _SUPPORTED_FROM, support=best, evidence=evidence)
 
     return server
+
+
+def _with_closest_sentence(passages: list[dict[str, Any]], statement: str) -> list[dict[str, Any]]:
+    """A small checker can miss in a whole passage what one of its sentences plainly says."""
+    alone = [{**passage, "sentences": [sentence]} for passage in passages for sentence in passage["sentences"]]
+    if not alone:
+        return passages
+    best = alone[closest(statement, list(map(_text, alone)))[0]]
+    return passages if best in passages else [*passages, best]
 
 
 def _text(found: Mapping[str, Any]) -> str:

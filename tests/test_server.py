@@ -394,21 +394,22 @@ def test_the_mcp_client_searches_answers_and_checks(url, citing_folder, citing, 
                 ("answer", {"question": QUESTIONS[1], "history": asking(QUESTIONS[0], first["content"])}),
                 ("answer", {"question": QUESTIONS[0], "min_confidence": 1}),
                 ("check", {"statement": statement}),
+                ("check", {"statement": "Every locker holds several sleepy owls."}),
                 ("check", {"statement": statement, "files": ["absent"]}),
             ]
             return [(await client.call_tool(*call)).structured_content for call in calls]
 
-    found, answer, declined, verdict, unfounded = asyncio.run(talk())
+    found, answer, declined, verdict, false, unfounded = asyncio.run(talk())
     best = collection.search(asking("day pass"), k=2)
     assert [one["text"].split() for one in found["passages"]] == [" ".join(one["sentences"]).split() for one in best]
     assert (answer["answer"], answer["confidence"]) == (second["content"], within_rounding(second["confidence"]))
     assert [one["text"] for one in answer["citations"]] == [one["sentence"] for one in second["citations"]]
     assert (declined["answered"], declined["citations"], len(declined["nearest"]) > 0) == (False, [], True)
-    weighed = collection.search(asking(statement), k=5)
-    evidence = [(f"{one['title']}: " + ("\n" if "kinds" in one else " ").join(one["sentences"])) for one in weighed]
-    chances = citing.support([(text, statement) for text in evidence])
-    assert any("£7.50" in one["text"] for one in verdict["evidence"])
-    assert (verdict["support"], verdict["supported"]) == (within_rounding(max(chances)), max(chances) >= 0.5)
+    cited = "A day pass costs £7.50 for an adult."
+    (chance,) = citing.support([(f"{collection.search(asking(statement), k=1)[0]['title']}: {cited}", statement)])
+    scores = {one["text"]: one["score"] for one in verdict["evidence"]}
+    assert (scores[cited], verdict["support"], verdict["supported"]) == (chance, max(scores.values()), True)
+    assert (false["supported"], len(false["evidence"]) >= 5) == (False, True)
     assert unfounded == {"supported": False, "support": 0, "evidence": []}
 
 
