@@ -32,7 +32,7 @@ class Matches(NamedTuple):
         meaning_in_context: The same with the message and what came before it.
         last_cited: 1 for the passage that was last cited.
         after_cited: 1 for the one that follows that in its section.
-        order: Its place among those handed on, in the order of their documents.
+        order: Its place for reading: the sections by their best passage, and each one's passages in turn.
     """
 
     score: float = 0.0

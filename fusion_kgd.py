@@ -96,7 +96,7 @@ class Fusion:
         right: The weights of `answer_terms` in the logit of a right answer, against a wrong one.
         unanswerable: The same for there being no answer.
         word_cost: A further sentence is cited if its chance of holding the answer is this much for each of its words.
-        min_confidence: The default for that option.
+        min_confidence: Unless that option is given, an answer needs this, and to be likelier than that there is none.
         most_read: How many of a search's best passages the ranker reads.
     """
 

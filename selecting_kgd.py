@@ -12,6 +12,8 @@ from .turns_kgd import Sentence
 
 _CLOSE_RUNNER_UP = 0.25
 """Without a fusion, a further sentence needs this share of the best one's score."""
+_SURE = 0.85
+"""A unit with this chance of holding the answer is cited alone."""
 _MOST_WORDS = 140
 """An answer gains no further part that would make it longer."""
 
@@ -41,7 +43,7 @@ def _select_by_fusion(
     scores, chances = logits.softmax(-1).tolist(), [0.0, *logits[1:].softmax(-1).tolist()]
     cited = worth_citing(candidates, chances, prior.fusion.word_cost)[:most]
     right, unanswerable = prior.fusion.chances(prior.answer_terms(sum(chances[n] for n in cited), scores[0]))
-    if right < (prior.fusion.min_confidence if min_confidence is None else min_confidence):
+    if right < (max(prior.fusion.min_confidence, unanswerable) if min_confidence is None else min_confidence):
         return Selection([], 0, scores, unanswerable)
     return Selection(sorted(cited), cited[0], scores, right)
 
@@ -54,7 +56,8 @@ def worth_citing(candidates: Sequence[Sentence], chances: Sequence[float], word_
 
     units = [allowed for unit in _units(candidates) if (allowed := [number for number in unit if chances[number]])]
     cited, *others = sorted(units, key=lambda unit: -max(chances[number] for number in unit))
-    for unit in others:
+    is_sure = sum(chances[number] for number in cited) >= _SURE
+    for unit in () if is_sure else others:
         if sum(chances[number] for number in unit) >= word_cost * size(unit) and size(cited + unit) <= _MOST_WORDS:
             cited += unit
     return sorted(cited, key=lambda number: -chances[number])

@@ -77,10 +77,13 @@ def search(view: View, query: Query, k: int | None = None) -> list[Hit]:
     sure = [] if k else [hit for hit in ranked if hit.passage in query.cited]
     sure += by_words[: min(_SURE_BY_WORDS, count // 3)]
     offered = list({hit.passage: hit for hit in [*sure, *ranked]}.values())
-    kept = offered[:k] if k else _within_budget(offered)
-    for order, hit in enumerate(sorted(kept, key=lambda hit: (hit.passage.document, hit.passage.position))):
+    kept = sorted(offered[:k] if k else _within_budget(offered), key=lambda hit: -hit.score)
+    sections = list(dict.fromkeys(hit.passage.document for hit in kept))
+    for order, hit in enumerate(
+        sorted(kept, key=lambda hit: (sections.index(hit.passage.document), hit.passage.position))
+    ):
         hit.matches["order"] = float(order)
-    return sorted(kept, key=lambda hit: -hit.score)
+    return kept
 
 
 def _query_vectors(view: View, query: Query) -> np.ndarray | None:

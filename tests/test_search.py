@@ -40,7 +40,12 @@ def test_a_search_follows_up_and_changes_subject(large):
 def test_meaning_finds_what_shares_no_word(large, embedder):
     [best] = large.search(asking("Automobile?"), k=1)
     assert (best["title"] == "Parking") == bool(embedder)
-    assert best["matches"].keys() == {"score", "words", *(["meaning", "meaning_in_context"] if embedder else [])}
+    assert best["matches"].keys() == {
+        "score",
+        "words",
+        "order",
+        *(["meaning", "meaning_in_context"] if embedder else []),
+    }
 
 
 def test_matches_are_the_cosines_and_the_score_gives_the_order():

@@ -356,7 +356,9 @@ def test_each_recipe_runs(train, recipe):
     output = train(script, f"--recipe {recipe} --max_steps 2")
     [run] = AutoConfig.from_pretrained(output).training_history
     is_starter = recipe.endswith("starter")
-    assert run["settings"]["learning_rate"] == (4e-4 if is_starter else 5e-4 if script == "diffks" else 2e-5)
+    assert run["settings"]["learning_rate"] == (
+        4e-4 if is_starter else 5e-4 if script == "diffks" or "reading" in recipe else 2e-5
+    )
     if script == "genks" and not is_starter:
         config = kgd.load(output).model.config
         assert not (config.pointer or config.focus or config.balance_losses)

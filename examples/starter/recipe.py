@@ -26,7 +26,7 @@ from kgd.training.run import is_finished
 from kgd.turns_kgd import last_turn
 
 CHECKER = "cross-encoder/nli-deberta-v3-xsmall"
-UNFITTED = Fusion({}, {}, {}, {}, word_cost=0.003, min_confidence=0.3, most_read=12)
+UNFITTED = Fusion({}, {}, {}, {}, word_cost=0.004, min_confidence=0.3, most_read=12)
 RANKER_DATA = ["starter-manuals", "squad2", "doqa", "clapnq", "epqa", "doc2dial", "wow-valid-seen", "sample"]
 
 
