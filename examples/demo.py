@@ -4,6 +4,7 @@ from pathlib import Path
 
 import kgd
 from kgd.documents import Collection
+from kgd.retrieval import DEFAULT_EMBEDDER
 
 QUESTIONS = [
     "How much does a day pass cost?",
@@ -15,14 +16,14 @@ QUESTIONS = [
 
 def main() -> None:
     chat = kgd.load()
-    collection = Collection.from_paths(Path(__file__).with_name("documents"))
+    collection = Collection.from_paths(Path(__file__).with_name("documents"), embedder=DEFAULT_EMBEDDER)
     messages = []
     for question in QUESTIONS:
         messages.append({"role": "user", "content": question})
         messages.append(reply := collection.answer(chat, messages))
         print(f"you: {question}\nkgd: {reply['content']}")
         for cited in reply["citations"]:
-            print(f'     "{cited["sentence"]}"\n     {cited["title"]} (score {cited["score"]:.2f})')
+            print(f'     "{cited["sentence"]}"\n     {cited["title"]} (confidence {reply["confidence"]:.2f})')
         print()
 
 
