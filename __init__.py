@@ -62,7 +62,7 @@ def load(
         ranker: A passage ranker to use in place of a GenKS checkpoint's own.
         revision: A branch, tag or commit on the Hub.
         dtype: For all of the model's parts. By default, each keeps the one that it was saved in.
-        fast: Run GenKS in 8 bits, on the CPU. It needs the `fast` extra.
+        fast: Run GenKS in 8 bits, on the CPU.
         **options: `device`, the pipeline's default options, and those for reaching the Hub, such as `token`.
 
     Returns:

@@ -38,6 +38,7 @@ class GenKSConfig(DialogueConfigMixin, BartConfig):
         ranker: The passage ranker: `"ranker"` for the checkpoint's own subfolder, or a Hub id. With `None`, passages
             are ranked by word overlap.
         checker: What checks a written reply against its sentence: `"checker"` for the subfolder, or a Hub id.
+        prefers_fast: The commands run it in 8 bits on a CPU, unless told not to. Set it if that costs little.
         declining_token_ids: For a model without a checker, the tokens that open its "I don't know". A reply that
             cites a sentence, and would open with one, quotes the sentence instead.
         adapter_base: Set only in a checkpoint that holds a LoRA adapter: the BART or GenKS that the adapter changes.
@@ -56,6 +57,7 @@ class GenKSConfig(DialogueConfigMixin, BartConfig):
     balance_losses: bool = True
     ranker: str | None = None
     checker: str | None = None
+    prefers_fast: bool = False
     declining_token_ids: list[int] | None = None
     adapter_base: str | None = None
     training_history: list[dict[str, Any]] | None = None

@@ -116,6 +116,8 @@ class GenKSModel(CompleteCheckpointMixin, BartForConditionalGeneration):
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel", "AutoModelForSeq2SeqLM")
     accepts_loss_kwargs = False
     can_stream = True
+    graphs: Path | None = None
+    """A folder in which `fast` keeps its graphs of these very weights, in place of writing them at each start."""
 
     def __init__(self, config: GenKSConfig) -> None:
         super().__init__(config)

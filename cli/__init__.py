@@ -1,16 +1,19 @@
 """The `kgd` command. It is a package of its own so that arguments are parsed before `kgd`, and torch, are imported."""
 
 import argparse
+import gc
 import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 from .terminal import printable
 
 _DEVICE = "such as cpu or cuda (default: an accelerator if there is one)"
+_FAST = "run GenKS in 8 bits, on the CPU (default: on a CPU, for the starter and models taught from it)"
 _LOCATION = "a folder, or s3://BUCKET/PREFIX"
 _HOST = "default: 127.0.0.1, which only this machine can reach"
 _ALLOW_HOST = "a name that the server is reached by, besides localhost and IP addresses"
@@ -116,7 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-courtesies", dest="courtesies", action="store_false", help="let the model answer greetings and thanks")
     add("--batch-size", type=int, default=8, metavar="N")
     add("--device", help=_DEVICE)
-    add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
+    add("--fast", action=argparse.BooleanOptionalAction, help=_FAST)
 
     add = command("compare", "test predictions files against the first one").add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="from `kgd evaluate --predictions`, or another system")
@@ -158,7 +161,7 @@ def _add_answering_flags(add: Callable[..., object]) -> None:
     add("--index", metavar="LOCATION", help=f"answer from this index, after updating it with any PATH: {_LOCATION}")
     add("--model", default="starter", help="a folder or a Hub id (default: starter)")
     add("--device", help=_DEVICE)
-    add("--fast", action="store_true", help="run GenKS in 8 bits, on the CPU; needs the `fast` extra")
+    add("--fast", action=argparse.BooleanOptionalAction, help=_FAST)
     add("--max-sentences", type=int, metavar="N", help="the most that a reply may rest on")
     add("--min-confidence", type=float, metavar="P", help="decline where the answer's confidence is lower")
     _add_reading_flags(add)
@@ -175,6 +178,17 @@ def _add_hub_flags(add: Callable[..., object]) -> None:
     add("--dry-run", action="store_true", help="do everything but send")
 
 
+def _import_kgd() -> None:
+    """torch and transformers make a million objects that stay, which the collector would walk again and again."""
+    if "kgd" not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            import_module("kgd")
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # On Windows, a pipe's default encoding lacks most letters.
@@ -182,6 +196,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     name, as_json = arguments.pop("command"), arguments.pop("json", False)
     try:
+        _import_kgd()
         from . import commands
 
         commands.run(name, arguments, as_json)

@@ -12,7 +12,7 @@ from kgd.limits_kgd import MAX_MESSAGE_CHARACTERS
 from kgd.serving.conversation import Conversation, runners_up
 
 from .citing import grounds, numbered
-from .sources import load_chat, note, open_collection, sample_collection
+from .sources import load_chat, note, open_collection, runs_fast, sample_collection
 from .terminal import printable
 
 _HELP = """\
@@ -33,7 +33,7 @@ def chat(
     port: int | None,
     device: str | None,
     as_json: bool,
-    fast: bool = False,
+    fast: bool | None = None,
     index: str | None = None,
     embedder: str | None = None,
     encoding: str | None = None,
@@ -50,10 +50,11 @@ def chat(
         sources = {"paths": paths, "index": index, "embedder": embedder, "encoding": encoding}
         serve.web(host, port, allow_host, **sources, model=model, device=device, fast=fast, **options)
         return
+    fast = runs_fast(model, device, fast)
     if paths or index is not None:
-        collection = open_collection(paths, index, embedder, encoding, device)
+        collection = open_collection(paths, index, embedder, encoding, device, fast)
     else:
-        collection = sample_collection(embedder, device)
+        collection = sample_collection(embedder, device, fast)
     conversation = Conversation(load_chat(model, device, fast, **options), collection)
     interactive = sys.stdin.isatty()
     if interactive:

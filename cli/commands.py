@@ -49,12 +49,13 @@ def _evaluate(index: str | None, embedder: str | None, plot: Path | None, **argu
     from kgd.evaluation.plots import check_image, plot_precision
     from kgd.evaluation.tables import format_report
 
-    from .sources import open_index
+    from .sources import open_index, runs_fast
 
     if plot and arguments["knowledge"] == "gold":
         raise ValueError("--plot draws the model's own selections, and does not go with --knowledge gold.")
     if plot:
         check_image(plot)
+    arguments["fast"] = runs_fast(arguments["model"], arguments["device"], arguments["fast"])
     collection = None if index is None else open_index(index, embedder, arguments["device"])
     report = evaluate(**arguments, index=collection)
     if plot:

@@ -12,7 +12,7 @@ from typing import Any
 from kgd.retrieval import Collection
 from kgd.serving.answering import Answerer
 
-from .sources import load_chat, note, open_collection
+from .sources import load_chat, note, open_collection, runs_fast
 
 _WEB_PORTS = range(7860, 7960)
 
@@ -82,10 +82,12 @@ def _opened(
     encoding: str | None,
     model: str,
     device: str | None,
+    fast: bool | None,
     **options: Any,
 ) -> tuple[Any, Collection]:
-    collection = open_collection(paths, index, embedder, encoding, device)
-    return load_chat(model, device, **options), collection
+    fast = runs_fast(model, device, fast)
+    collection = open_collection(paths, index, embedder, encoding, device, fast)
+    return load_chat(model, device, fast, **options), collection
 
 
 @contextmanager

@@ -3,10 +3,12 @@
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
+from transformers import PreTrainedConfig
 from transformers.utils import logging
 
 import kgd
@@ -14,6 +16,7 @@ from kgd.devices_kgd import choose_device
 from kgd.documents.notices import skipped_lines
 from kgd.files import SAMPLE
 from kgd.retrieval import DEFAULT_EMBEDDER, Collection, TransformerEmbedder
+from kgd.serving.prepared import load_prepared
 
 from .terminal import printable
 
@@ -34,19 +37,31 @@ def hide_loading_bars() -> None:
         enable_progress_bars()
 
 
+def runs_fast(model: str, device: str | None, fast: bool | None) -> bool:
+    """Without `--fast` or `--no-fast`, a checkpoint on a CPU has its own way. Loading reports any fault in it."""
+    if fast is not None:
+        return fast
+    with suppress(OSError, ValueError):
+        settings, _ = PreTrainedConfig.get_config_dict(kgd.resolve(model))
+        return bool(settings.get("prefers_fast")) and choose_device(device).type == "cpu"
+    return False
+
+
 def load_chat(model: str, device: str | None, fast: bool, **options: Any) -> Any:
     """An option that is `None` keeps the checkpoint's own setting."""
     hide_loading_bars()
     given = {name: value for name, value in options.items() if value is not None}
-    return kgd.load(model, device=choose_device(device, fast), fast=fast, **given)
+    if (place := choose_device(device, fast)).type == "cpu" and fast:
+        return load_prepared(model, **given)
+    return kgd.load(model, device=place, fast=fast, **given)
 
 
-def load_embedder(name: str | None, device: str | None = None) -> TransformerEmbedder | None:
+def load_embedder(name: str | None, device: str | None = None, fast: bool = False) -> TransformerEmbedder | None:
     """The one that `--embedder` names. If it names none and the default cannot be had, words serve."""
     if name == "none":
         return None
     hide_loading_bars()
-    embedder = TransformerEmbedder(name or DEFAULT_EMBEDDER, choose_device(device))
+    embedder = TransformerEmbedder(name or DEFAULT_EMBEDDER, choose_device(device, fast), fast)
     try:
         embedder.load()
     except OSError:
@@ -64,11 +79,16 @@ def open_index(location: str, embedder: str | None, device: str | None = None, r
 
 
 def open_collection(
-    paths: Sequence[Path], index: str | None, embedder: str | None, encoding: str | None, device: str | None = None
+    paths: Sequence[Path],
+    index: str | None,
+    embedder: str | None,
+    encoding: str | None,
+    device: str | None = None,
+    fast: bool = False,
 ) -> Collection:
     """The index, brought up to date with any paths; or else the paths alone, embedded in the background."""
     if index is None:
-        loaded = load_embedder(embedder, device) if all(path.exists() for path in paths) else None
+        loaded = load_embedder(embedder, device, fast) if all(path.exists() for path in paths) else None
         if not paths:
             return Collection(embedder=loaded, note=note)
         collection = Collection.from_paths(paths, embedder=loaded, encoding=encoding, wait=False, note=note)
@@ -86,9 +106,9 @@ def open_collection(
     return collection
 
 
-def sample_collection(embedder: str | None, device: str | None = None) -> Collection:
+def sample_collection(embedder: str | None, device: str | None = None, fast: bool = False) -> Collection:
     dialogues = map(json.loads, SAMPLE.read_text(encoding="utf-8").splitlines())
     documents = [document for dialogue in dialogues for document in dialogue.get("documents", [])]
     titles = ", ".join(dict.fromkeys(document["title"] for document in documents))
     note(f"No PATH was given, so these sample documents stand in: {titles}.")
-    return Collection(documents, embedder=load_embedder(embedder, device))
+    return Collection(documents, embedder=load_embedder(embedder, device, fast))

@@ -27,6 +27,7 @@ _INCIDENTAL = {
     "architectures",
     "auto_map",
     "checker",
+    "prefers_fast",
     "custom_pipelines",
     "ranker",
     "transformers_version",

@@ -13,6 +13,8 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils import cached_file
 
+from ..graphs_kgd import Int8Encoder
+
 DEFAULT_EMBEDDER = "intfloat/e5-small-v2"
 _E5_PROMPTS = {"query": "query: ", "document": "passage: "}
 """The E5 models were trained with these, and do not list them in their files."""
@@ -41,6 +43,7 @@ class TransformerEmbedder:
     Args:
         model: A folder or a Hub id.
         device: Where it runs.
+        fast: Run a BERT in 8 bits, on the CPU. Its vectors are close to the exact ones, and can be mixed with them.
 
     Example:
         ```python
@@ -48,14 +51,17 @@ class TransformerEmbedder:
         ```
     """
 
-    def __init__(self, model: str | os.PathLike[str] = DEFAULT_EMBEDDER, device: str | torch.device = "cpu") -> None:
+    def __init__(
+        self, model: str | os.PathLike[str] = DEFAULT_EMBEDDER, device: str | torch.device = "cpu", fast: bool = False
+    ) -> None:
         self.name = str(Path(model).resolve() if Path(model).is_dir() else model)
         self._device = torch.device(device)
+        self._fast = fast and self._device.type == "cpu"
         self._model: Any = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name, self._device)
+        return type(self), (self.name, self._device, self._fast)
 
     def load(self) -> None:
         """Downloads and reads the model, if that is still to do."""
@@ -72,6 +78,7 @@ class TransformerEmbedder:
             self._prompts = prompts or (_E5_PROMPTS if is_e5 else {})
             self._pools_first = self._settings("1_Pooling/config.json").get("pooling_mode_cls_token", False)
             self._max_length = min(512, self._tokenizer.model_max_length, model.config.max_position_embeddings)
+            self._rounded = Int8Encoder(model) if self._fast and Int8Encoder.runs(model) else None
             self._model = model.to(self._device)
 
     def _settings(self, file: str) -> dict[str, Any]:
@@ -102,13 +109,13 @@ class TransformerEmbedder:
             ).to(self._device)
         lengths = inputs["attention_mask"].sum(1).tolist()
         waiting = sorted(range(len(texts)), key=lambda row: -lengths[row])
-        budget = 512 if self._device.type == "cpu" else 16_384
+        budget = 512 if self._device.type == "cpu" and not self._rounded else 16_384
         vectors = torch.empty(len(texts), self._model.config.hidden_size)
         while waiting:
             longest = lengths[waiting[0]]
             rows, waiting = waiting[: budget // longest], waiting[budget // longest :]
             batch = {name: values[rows, :longest] for name, values in inputs.items()}
-            states = self._model(**batch).last_hidden_state
+            states = self._rounded(batch) if self._rounded else self._model(**batch).last_hidden_state
             pooled = states[:, 0] if self._pools_first else (states * batch["attention_mask"][..., None]).sum(1)
             vectors[rows] = torch.nn.functional.normalize(pooled).cpu()
         return vectors.numpy()

@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,6 +51,16 @@ def _suited(given: TrainingArguments | None) -> TrainingArguments:
     if args.train_sampling_strategy not in STRATEGIES:
         args.train_sampling_strategy = "group_by_length"
     return args
+
+
+@contextmanager
+def _quickest_attention(model: Any, args: TrainingArguments) -> Iterator[None]:
+    """In bf16 on a CPU, the fused kernel's backward pass takes a quarter of a step, and plain products far less."""
+    with ExitStack() as stack:
+        if args.bf16 and args.device.type == "cpu" and model.config._attn_implementation == "sdpa":
+            model.set_attn_implementation("eager")
+            stack.callback(model.set_attn_implementation, "sdpa")
+        yield
 
 
 class TurnTrainer(SavingTrainer):
@@ -102,7 +113,8 @@ class TurnTrainer(SavingTrainer):
         return with_fillers(examples, batch_size * self.args.world_size if self.args.world_size > 1 else 1)
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        output = super().train(*args, **kwargs)
+        with _quickest_attention(self.model, self.args):
+            output = super().train(*args, **kwargs)
         self.require_finite_weights()
         return output
 

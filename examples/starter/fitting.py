@@ -36,32 +36,39 @@ class Case:
         return bool(self.holds(sentences).any()) and needed <= {sentence_key(sentence.text) for sentence in sentences}
 
 
+class Reader:
+    """A model and its ranker in 8 bits, as the commands serve them."""
+
+    def __init__(self, chat: Any) -> None:
+        self.processor, self.scorer = chat.processor, chat.processor.scorer(chat.model, True)
+
+
 @dataclass
 class Rehearsal:
     """Stands for the ranker on one case, under a fusion that is still being fitted."""
 
-    chat: Any
+    reader: Reader
     case: Case
     fusion: Fusion
 
     def read(self, turn: Turn, passages: Sequence[Any]) -> list[Tensor]:
         if unread := [passage for passage in passages if passage[0] not in self.case.readings]:
-            self.case.readings |= zip((p[0] for p in unread), self.chat.model.ranker.read(turn, unread), strict=True)
+            self.case.readings |= zip((p[0] for p in unread), self.reader.scorer.ranker.read(turn, unread), strict=True)
         return [self.case.readings[passage[0]] for passage in passages]
 
     def terms(self) -> tuple[Terms, Tensor]:
         turn = self.case.turn
-        read = worth_reading(self.chat.processor.passages(turn, Choice()), self.fusion.most_read)
+        read = worth_reading(self.reader.processor.passages(turn, Choice()), self.fusion.most_read)
         return sentence_terms(turn, read, self.read(turn, read)), self.case.holds([s for part in read for s in part])
 
     @torch.no_grad()
     def shown(self) -> tuple[Any, Tensor, Tensor]:
         """The encoded turn, its candidates' bias, and the model's own logits for them."""
-        encoded = self.chat.processor.encode_turn(self.case.turn, Choice(), self)
+        encoded = self.reader.processor.encode_turn(self.case.turn, Choice(), self)
         key, bias = tuple(encoded.candidates), torch.tensor(encoded.features.pop("candidate_bias"))
         if key not in self.case.model_logits:
-            inputs = self.chat.processor.collate([{**encoded.features, "labels": []}])
-            logits = self.chat.processor.scorer(self.chat.model, False).score(inputs).logits
+            inputs = self.reader.processor.collate([{**encoded.features, "labels": []}])
+            logits = self.reader.scorer.score(inputs).logits
             self.case.model_logits[key] = logits[0, : len(key)]
         return encoded, bias, self.case.model_logits[key]
 
@@ -99,20 +106,20 @@ def _or_none(holds: Tensor) -> Tensor:
     return torch.cat([~holds.any()[None], holds])
 
 
-def fit_prior(chat: Any, cases: Sequence[Case], fusion: Fusion) -> Fusion:
+def fit_prior(reader: Reader, cases: Sequence[Case], fusion: Fusion) -> Fusion:
     """A turn whose answer was not read counts as having none."""
-    made = [Rehearsal(chat, case, fusion).terms() for case in cases]
+    made = [Rehearsal(reader, case, fusion).terms() for case in cases]
     features = [torch.nn.functional.pad(torch.stack(list(terms.values()), 1), (0, 0, 1, 0)) for terms, _ in made]
     weights = _fit_choice(features, [_or_none(holds) for _, holds in made])
     return replace(fusion, terms=dict(zip(made[0][0], weights, strict=True)))
 
 
-def fit_trust(chat: Any, cases: Sequence[Case], fusion: Fusion) -> Fusion:
+def fit_trust(reader: Reader, cases: Sequence[Case], fusion: Fusion) -> Fusion:
     """On the choice among sentences. Whether to answer at all is left to the confidence."""
     even = replace(fusion, trust=dict.fromkeys(["given", "searched"], (1.0, 1.0)))
     groups: dict[str, list[tuple[Tensor, Tensor]]] = {name: [] for name in even.trust}
     for case in cases:
-        encoded, bias, logits = Rehearsal(chat, case, even).shown()
+        encoded, bias, logits = Rehearsal(reader, case, even).shown()
         if (holds := case.holds(encoded.candidates[1:])).any():
             groups["searched" if encoded.prior.searched else "given"].append(
                 (torch.stack([bias, logits], 1)[1:], holds)
@@ -121,11 +128,11 @@ def fit_trust(chat: Any, cases: Sequence[Case], fusion: Fusion) -> Fusion:
     return replace(fusion, trust={name: [prior, max(model, _LEAST_TRUST)] for name, (prior, model) in trust.items()})
 
 
-def fit_confidence(chat: Any, cases: Sequence[Case], fusion: Fusion) -> Fusion:
+def fit_confidence(reader: Reader, cases: Sequence[Case], fusion: Fusion) -> Fusion:
     rows: list[Mapping[str, Tensor]] = []
     outcomes = []
     for case in cases:
-        encoded, bias, logits = Rehearsal(chat, case, fusion).shown()
+        encoded, bias, logits = Rehearsal(reader, case, fusion).shown()
         logits = (logits + bias) * encoded.prior.model_weight
         chances = [0.0, *logits[1:].softmax(0).tolist()]
         cited = worth_citing(encoded.candidates, chances, fusion.word_cost)

@@ -1,60 +1,83 @@
-"""What the ranker learns from, and the turns that are kept from it to fit the fusion on."""
+"""What GenKS and the ranker learn from, and the turns that are kept from both to fit the fusion on."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from prepare import WRITTEN, as_dialogue, generator, labelled_turns, read, with_mistaken_links, wow_turns
+from altering import (
+    generator,
+    over_other_documents,
+    selection_only,
+    sometimes_one_passage,
+    sometimes_unlinked,
+    with_faithful_reply,
+    with_mistaken_links,
+    with_near_misses,
+    with_whole_reply,
+    without_its_answer,
+)
+from sources import WRITTEN, labelled_turns, last_turns, wow_turns, wow_turns_over_their_sentence
 
-from kgd.dialogue_kgd import Dialogue
-from kgd.overlap_kgd import sentence_key
-from kgd.turns_kgd import last_turn
+from kgd.turns_kgd import Turn
 
 HELD_OUT = ("certbot", "django-policies", "fernlow-consulting", "pip", "quillstack")
-_NEAR_MISSES = 8
-"""Negatives are drawn from this many of the search's best."""
-_WITH_ANSWER_REMOVED = 120
-_TRAINING_TURNS = {"squad2": 1000, "doqa": 850, "clapnq": 300, "doc2dial": 380, "epqa": 60}
-_FUSION_TURNS = {"squad2": 200, "doqa": 200, "doc2dial": 200}
+_FOR_GENKS = (
+    *("beets", "debian-bugs", "debian-constitution", "debian-developers", "gnucash-business", "kernel-policies"),
+    *("lantern-row-charity", "mpd", "ocrmypdf", "patroni", "sable-mesa-laboratory", "supervisor"),
+)
 
 
-def _holds_answer(passage: Any, dialogue: Dialogue) -> bool:
-    gold = {sentence_key(entry["sentence"]) for entry in dialogue["messages"][-1]["knowledge"] or []}
-    return not gold.isdisjoint(map(sentence_key, passage["sentences"]))
+def _some(turns: Sequence[Turn], count: int) -> list[Turn]:
+    return generator.sample(turns, min(count, len(turns)))
 
 
-def _with_near_misses(dialogue: Dialogue, keeps_answer: bool = True) -> Any:
-    *history, reply = dialogue["messages"]
-    passages = reply["documents"] or []
-    others = [passage for passage in passages if not _holds_answer(passage, dialogue)][:_NEAR_MISSES]
-    if keeps_answer:
-        answers = [passage for passage in passages if _holds_answer(passage, dialogue)]
-        return {**dialogue, "messages": [*history, {**reply, "documents": answers + others}]}
-    return {**dialogue, "messages": [*history, {**reply, "documents": others, "knowledge": [], "citations": None}]}
+def _corpus(data: Path, name: str, count: int, split: str = "train") -> list[Turn]:
+    return list(map(with_mistaken_links, _some(labelled_turns(data / name / f"{split}.jsonl"), count)))
 
 
-def _some(path: Path, count: int) -> Iterator[Any]:
-    turns = labelled_turns(read(path))
-    return (as_dialogue(with_mistaken_links(turn)) for turn in generator.sample(turns, min(count, len(turns))))
+def _written(*names: str) -> list[Turn]:
+    return [turn for name in names for turn in labelled_turns(WRITTEN / f"{name}.jsonl")]
 
 
-def for_ranker(data: Path, served: Sequence[Path]) -> Iterator[Any]:
-    manuals = [dialogue for path in served if path.stem not in HELD_OUT for dialogue in read(path)]
-    yield from map(_with_near_misses, manuals)
-    answered = [dialogue for dialogue in manuals if dialogue["messages"][-1]["knowledge"]]
-    yield from (_with_near_misses(dialogue, False) for dialogue in generator.sample(answered, _WITH_ANSWER_REMOVED))
-    for name, count in _TRAINING_TURNS.items():
-        yield from _some(data / name / "train.jsonl", count)
-    wow = wow_turns(data / "wow-gold-only/train.jsonl")[0]
-    yield from (as_dialogue(last_turn(dialogue)) for dialogue in generator.sample(wow, 70))
-    yield from _some(WRITTEN / "chats.jsonl", 70)
-    yield from _some(WRITTEN / "train.jsonl", 130)
+def _answered(turns: Sequence[Turn]) -> list[Turn]:
+    return [turn for turn in turns if turn.knowledge()]
 
 
-def for_fusion(data: Path, served: Sequence[Path]) -> dict[str, list[Any]]:
-    sets: dict[str, list[Any]] = {
-        name: list(_some(data / name / "validation.jsonl", n)) for name, n in _FUSION_TURNS.items()
-    }
-    sets["written"] = [*_some(WRITTEN / "validation.jsonl", 70), *_some(WRITTEN / "chats-validation.jsonl", 30)]
-    sets["wow"] = generator.sample(wow_turns(data / "wow-gold-only/train.jsonl")[1], 50)
-    return sets | {path.stem: read(path) for path in served if path.stem in HELD_OUT}
+def for_genks(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
+    generator.seed("genks")
+    doc2dial, wow = _corpus(data, "doc2dial", 1900), wow_turns(data)[0]
+    questions, chats = _written("train", "whole-answers"), _written("chats")
+    yield from (sometimes_one_passage(with_faithful_reply(turn, copies_kept=0.3), 0.55) for turn in doc2dial)
+    yield from (sometimes_one_passage(with_faithful_reply(turn, copies_kept=0), 0.6) for turn in _some(wow, 300))
+    reworded = (with_faithful_reply(turn, copies_kept=0) for turn in wow_turns_over_their_sentence(data))
+    yield from (turn for turn in reworded if turn.message["content"])
+    yield from (sometimes_one_passage(with_whole_reply(turn), 0.4) for turn in questions)
+    yield from (sometimes_one_passage(sometimes_unlinked(turn), 0.3) for turn in _some(chats, 400))
+    for turn in _corpus(data, "doqa", 350) + _corpus(data, "squad2", 350):
+        yield selection_only(turn)
+    for turn in _some(last_turns([path for path in served if path.stem in _FOR_GENKS]), 600):
+        yield selection_only(with_near_misses(turn, 1))
+    yield from (over_other_documents(turn, wow + questions) for turn in _some(doc2dial, 50) + _some(questions, 50))
+    yield from (over_other_documents(turn, doc2dial) for turn in _some(wow, 50))
+    yield from map(without_its_answer, _some(_answered(questions), 80))
+
+
+def for_ranker(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
+    """A manual's turn comes among the search's nearest misses, and some come again among a wider choice."""
+    generator.seed("ranker")
+    manuals = last_turns([path for path in served if path.stem not in HELD_OUT])
+    yield from (with_near_misses(turn, 4) for turn in manuals)
+    yield from (with_near_misses(turn, 11) for turn in _some(manuals, 2500))
+    single = [turn for turn in _answered(manuals) if len(turn.knowledge()) == 1]
+    yield from (with_near_misses(without_its_answer(turn), 3) for turn in _some(single, 200))
+    for name, count in {"squad2": 2751, "doqa": 1700, "clapnq": 470, "doc2dial": 1100, "epqa": 150}.items():
+        yield from _corpus(data, name, count)
+    yield from _some(wow_turns(data)[0], 200) + _some(_written("chats"), 200) + _some(_written("train"), 400)
+
+
+def for_fusion(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
+    generator.seed("fusion")
+    for name, count in {"squad2": 300, "doqa": 300, "doc2dial": 200}.items():
+        yield from _corpus(data, name, count, "validation")
+    yield from _some(_written("validation"), 70) + _some(_written("chats-validation"), 30)
+    yield from _some(wow_turns(data)[1], 50)
+    yield from last_turns([path for path in served if path.stem in HELD_OUT])

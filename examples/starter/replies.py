@@ -1,6 +1,7 @@
 """Which of people's replies the starter may learn from: those that say only what their sentence says."""
 
 import re
+from collections import Counter
 
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
@@ -11,6 +12,7 @@ _VERDICT = re.compile(r"^\W*(yes|yeah|yea|yep|yup|no|nope|sure|of course|correct
 _FIRST_PERSON = {"i", "im", "ive", "me", "my", "we", "our"}
 _MANNERS = {"yes", "yeah", "well", "actually", "also", "know", "interesting", "true", "right", "really", "oh"}
 _SUPPORTED_SHARE = 0.65
+_LEAST_COVERAGE = 0.55
 _WORD_COUNTS = range(4, 45)
 
 
@@ -43,3 +45,8 @@ def faithful_part(reply: str, sentence: Sentence, question: str) -> str | None:
 def is_copy(reply: str, sentence: Sentence) -> bool:
     source = iter(words(sentence.text))
     return all(word in source for word in words(reply))
+
+
+def is_whole(reply: str, sentence: Sentence) -> bool:
+    source = Counter(words(sentence.text))
+    return (source & Counter(words(reply))).total() >= _LEAST_COVERAGE * source.total()

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from altering import DONT_KNOW
+
 from kgd.retrieval import Collection
 
 MANUALS = Path(__file__).with_name("manuals")
-DONT_KNOW = "I don't know: the documents don't say."
 _RIGHT, _WRONG = 0.65, 0.2
 """In a chat, earlier replies cite what the model chose. These shares are right, and a near miss; the rest decline."""
 _MORE = 0.6

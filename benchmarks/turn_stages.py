@@ -1,0 +1,73 @@
+"""Where a turn's time goes, as `kgd chat` runs it, and how much arithmetic it holds."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from measuring import median_seconds
+from torch import nn
+
+from kgd import pipeline_kgd
+from kgd.graphs_kgd import Graph, Int8Encoder, open_session
+from kgd.int8_kgd import Int8Drafter, Int8Layers, Int8Ranker
+from kgd.retrieval import TransformerEmbedder, collection
+from kgd.support_kgd import SupportChecker
+
+
+def _operations(module: nn.Module, tokens: Any) -> int:
+    return 2 * int(tokens) * sum(layer.weight.numel() for layer in module.modules() if isinstance(layer, nn.Linear))
+
+
+def _encoding(layers: Int8Layers, input_ids: torch.Tensor) -> int:
+    bart = layers.model.model
+    memory = [part for layer in bart.decoder.layers for part in (layer.encoder_attn.k_proj, layer.encoder_attn.v_proj)]
+    return _operations(nn.ModuleList([bart.encoder.layers, *memory]), len(input_ids))
+
+
+def _decoding(layers: Int8Layers, states: torch.Tensor, *_: Any) -> int:
+    decoder = layers.model.model.decoder.layers
+    memory = [part for layer in decoder for part in (layer.encoder_attn.k_proj, layer.encoder_attn.v_proj)]
+    return _operations(decoder, len(states)) - _operations(nn.ModuleList(memory), len(states))
+
+
+class Stages:
+    """Once made, it counts for the whole process. A stage's `seconds` leave out the stages within it."""
+
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
+        self.operations, self.is_on, self._clock = 0, False, clock
+        self._watch(TransformerEmbedder, "embed_queries", "embedding the question")
+        self._watch(collection, "read_history", "search")
+        self._watch(collection, "search", "search")
+        self._watch(Int8Ranker, "read", "ranking")
+        self._watch(Int8Drafter, "score", "scoring, by GenKS")
+        self._watch(Int8Layers, "encode", "scoring, by GenKS", _encoding)
+        self._watch(Int8Layers, "decode", "writing", _decoding)
+        self._watch(Int8Layers, "word_logits", "writing", lambda own, rows: _operations(own.model.lm_head, len(rows)))
+        self._watch(SupportChecker, "__call__", "checking")
+        self._watch(pipeline_kgd.KnowledgeGroundedDialoguePipeline, "__call__", "the rest")
+        self._watch(Int8Encoder, "__call__", None, lambda own, x: _operations(own.base, x["attention_mask"].sum()))
+
+    def _watch(self, owner: Any, name: str, stage: str | None, count: Callable[..., int] | None = None) -> None:
+        work = getattr(owner, name)
+
+        def watched(*arguments: Any, **options: Any) -> Any:
+            start, inner = self._clock(), sum(self.seconds.values())
+            result = work(*arguments, **options)
+            if self.is_on and stage:
+                taken = self._clock() - start - (sum(self.seconds.values()) - inner)
+                self.seconds[stage] += taken
+            if self.is_on and count:
+                self.operations += count(*arguments)
+            return result
+
+        setattr(owner, name, watched)
+
+
+def best_rate() -> float:
+    """8-bit operations a second, in one large product."""
+    graph, layer, states = Graph(1, "relu"), nn.Linear(3072, 3072, bias=False), torch.randn(1024, 3072)
+    run = open_session(graph.written(*graph.linear(graph.input(), layer)))
+    return _operations(layer, len(states)) / median_seconds(lambda: run(states), 9)
