@@ -36,7 +36,10 @@ class Int8Layers(Layers):
         if not (kept := self.model.graphs / f"{name}-{weight_levels()}.onnx").exists():
             (partial := kept.with_suffix(f".{os.getpid()}")).write_bytes(write())
             partial.replace(kept)
-        return open_session(kept)
+        try:
+            return open_session(kept)
+        except Exception as error:  # The runtime's own errors have no other base.
+            raise OSError(f"{kept} is damaged: {error}") from None
 
     def _words_graph(self) -> bytes:
         graph = Graph(1, self.model.config.activation_function)

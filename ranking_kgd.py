@@ -204,7 +204,7 @@ class PassageRanker:
         """The same, in batches of similar length: small ones on a CPU, where padding costs in full."""
         lengths = inputs["attention_mask"].sum(1).tolist()
         waiting = sorted(range(len(lengths)), key=lambda row: -lengths[row])
-        budget = 512 if self.model.device.type == "cpu" else 16_384
+        budget = (1024 if torch.is_grad_enabled() else 512) if self.model.device.type == "cpu" else 16_384
         found: dict[int, Tensor] = {}
         while waiting:
             longest = lengths[waiting[0]]

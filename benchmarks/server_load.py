@@ -1,6 +1,7 @@
 """What `kgd serve` adds to a turn, how it bears a long run of mixed requests, and whether two servers agree.
 
     python benchmarks/server_load.py overhead examples/documents
+    python benchmarks/server_load.py throughput FOLDER/documents --questions FOLDER/questions.jsonl
     python benchmarks/server_load.py mixed examples/documents --model FOLDER --embedder none
     python benchmarks/server_load.py pair examples/documents --model FOLDER --embedder none
 
@@ -36,7 +37,7 @@ from kgd.serving.api import api_app
 from kgd.serving.conversation import turn_options
 from kgd.serving.guard import MAX_BODY_BYTES, Access
 from kgd.serving.server import address_of, listen, new_server
-from kgd_cli.sources import load_chat, open_collection, open_index
+from kgd_cli.sources import load_chat, open_collection, open_index, runs_fast
 
 CONVERSATIONS = [
     ["How much is a day pass?", "And for children?", "When does the pool open?"],
@@ -45,6 +46,7 @@ CONVERSATIONS = [
 ]
 CHAT = "/v1/chat/completions"
 MOST_OVERHEAD = 0.05
+LEAST_GAIN = 1.5
 MOST_GROWTH = 0.02
 
 
@@ -76,9 +78,10 @@ def served(arguments: argparse.Namespace, *flags: Any) -> Iterator[tuple[str, ps
 
 def overhead(arguments: argparse.Namespace) -> bool:
     """Each turn is taken in Python and over HTTP, by the same model in the same process, in alternating order."""
-    collection = open_collection(arguments.paths, None, arguments.embedder, None)
+    fast = runs_fast(arguments.model, "cpu", arguments.fast)
+    collection = open_collection(arguments.paths, None, arguments.embedder, None, "cpu", fast)
     collection.wait()
-    chat = load_chat(arguments.model, "cpu", arguments.fast)
+    chat = load_chat(arguments.model, "cpu", fast)
     listener, server = listen("127.0.0.1", [0]), new_server(api_app(Answerer(chat), collection, Access()))
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     url, client = address_of(listener), requests.Session()
@@ -111,6 +114,25 @@ def overhead(arguments: argparse.Namespace) -> bool:
     print(f"Over {len(every)} pairs, a turn takes {1e3 * turn:.0f} ms.")
     print(f"HTTP adds {1e3 * added:.1f} ms: {added / turn:.1%}.")
     return added / turn < MOST_OVERHEAD
+
+
+def throughput(arguments: argparse.Namespace) -> bool:
+    """The same questions from one client and from eight, by turns."""
+    talks = map(json.loads, arguments.questions.read_text(encoding="utf-8").splitlines())
+    questions = [[said("user", talk["turns"][0]["question"])] for talk in talks]
+    rates: dict[int, list[float]] = {1: [], 8: []}
+    with served(arguments, *arguments.paths) as (url, server):
+        while server.cpu_percent(1) > 20:  # Until the passages are embedded.
+            pass
+        for count in (8, 1, 8, 1, 8, 1, 8):
+            with ThreadPoolExecutor(count) as clients:
+                start = time.perf_counter()
+                rates[count].append(
+                    len(list(clients.map(partial(ask, url), questions))) / (time.perf_counter() - start)
+                )
+    one, eight = statistics.median(rates[1]), statistics.median(rates[8][1:])  # The first is a warm-up.
+    print(f"Turns a second: {one:.1f} for one client, and {eight:.1f} for eight, which is {eight / one:.2f} times.")
+    return eight / one >= LEAST_GAIN
 
 
 def mixed_request(number: int) -> tuple[str, str, dict[str, Any], set[int]]:
@@ -196,7 +218,7 @@ def mixed(arguments: argparse.Namespace) -> bool:
 
 def pair(arguments: argparse.Namespace) -> bool:
     """Each conversation goes to the two servers by turns, as bare text, and is compared with Python's."""
-    chat, same, turns = load_chat(arguments.model, "cpu", False), 0, 0
+    chat, same, turns = load_chat(arguments.model, "cpu", runs_fast(arguments.model, "cpu", None)), 0, 0
     with tempfile.TemporaryDirectory() as folder:
         index: Collection = open_index(location := f"{folder}/index", arguments.embedder)
         index.update(arguments.paths)
@@ -217,14 +239,15 @@ def pair(arguments: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (overhead, mixed, pair)}
+    parts = {part.__name__: part for part in (overhead, throughput, mixed, pair)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("paths", nargs="+", type=Path)
     parser.add_argument("--model", default="starter")
     parser.add_argument("--embedder")
-    parser.add_argument("--fast", action="store_true", help="for overhead")
+    parser.add_argument("--fast", action=argparse.BooleanOptionalAction, help="for overhead")
     parser.add_argument("--seconds", type=float, default=35, help="for overhead: about how long to go on")
+    parser.add_argument("--questions", type=Path, help="for throughput: conversations, whose first questions are asked")
     parser.add_argument("--requests", type=int, default=2_000, help="for mixed")
     arguments = parser.parse_args()
     sys.exit(not parts[arguments.part](arguments))

@@ -8,10 +8,11 @@ import hashlib
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import cached_assets_path
+from huggingface_hub import constants
 from transformers import AutoConfig
 
 from .. import KnowledgeGroundedDialoguePipeline, load, resolve
@@ -22,32 +23,31 @@ _CHECKPOINT = "checkpoint"
 
 
 def load_prepared(model: str, **options: Any) -> KnowledgeGroundedDialoguePipeline:
-    """What `load(model, fast=True, **options)` gives, which is also the way out if the cache cannot be written."""
-    source = Path(resolve(model))
-    try:
-        folder = _prepared(source) if source.is_dir() else None
-    except OSError:
-        folder = None
-    if folder is None:
-        return load(model, fast=True, **options)
-    loaded = load(folder / _CHECKPOINT if (folder / _CHECKPOINT).exists() else source, device="cpu").model
-    loaded.graphs, loaded.name_or_path = folder, os.fspath(source)
-    return KnowledgeGroundedDialoguePipeline(loaded, task=TASK, **{**options, "device": "cpu", "fast": True})
+    """What `load(model, fast=True, **options)` gives. That serves if the cache fails, and names other faults."""
+    if (source := Path(resolve(model))).is_dir():
+        with suppress(OSError, ValueError):
+            return _load_kept(source, Path(constants.HF_ASSETS_CACHE, "kgd", "prepared", _fingerprint(source)), options)
+    return load(model, fast=True, **options)
 
 
-def _prepared(source: Path) -> Path:
-    cache = cached_assets_path("kgd", "prepared", "models")
-    if not (folder := cache / _fingerprint(source)).exists():
-        newest_first = sorted(cache.iterdir(), key=lambda kept: -kept.stat().st_mtime)
-        for stale in newest_first[_MOST_KEPT - 1 :]:
-            shutil.rmtree(stale, ignore_errors=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+def _load_kept(source: Path, folder: Path, options: dict[str, Any]) -> KnowledgeGroundedDialoguePipeline:
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent.parent) as scratch:
             (made := Path(scratch, "made")).mkdir()
             _prepare(source, made)
+            for stale in sorted(folder.parent.iterdir(), key=lambda kept: -kept.stat().st_mtime)[_MOST_KEPT - 1 :]:
+                shutil.rmtree(stale, ignore_errors=True)
             made.rename(folder)
         gc.collect()
-    folder.touch()
-    return folder
+    os.utime(folder)
+    try:
+        model = load(folder / _CHECKPOINT if (folder / _CHECKPOINT).exists() else source, device="cpu").model
+        model.graphs, model.name_or_path = folder, os.fspath(source)
+        return KnowledgeGroundedDialoguePipeline(model, task=TASK, device="cpu", fast=True, **options)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def _prepare(source: Path, folder: Path) -> None:

@@ -62,16 +62,14 @@ def for_genks(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
 
 
 def for_ranker(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
-    """A manual's turn comes among the search's nearest misses, and some come again among a wider choice."""
     generator.seed("ranker")
     manuals = last_turns([path for path in served if path.stem not in HELD_OUT])
-    yield from (with_near_misses(turn, 4) for turn in manuals)
-    yield from (with_near_misses(turn, 11) for turn in _some(manuals, 2500))
+    yield from (with_near_misses(turn, 6) for turn in manuals)
     single = [turn for turn in _answered(manuals) if len(turn.knowledge()) == 1]
-    yield from (with_near_misses(without_its_answer(turn), 3) for turn in _some(single, 200))
-    for name, count in {"squad2": 2751, "doqa": 1700, "clapnq": 470, "doc2dial": 1100, "epqa": 150}.items():
+    yield from (with_near_misses(without_its_answer(turn), 3) for turn in _some(single, 120))
+    for name, count in {"squad2": 2500, "doqa": 1400, "clapnq": 470, "doc2dial": 800, "epqa": 80}.items():
         yield from _corpus(data, name, count)
-    yield from _some(wow_turns(data)[0], 200) + _some(_written("chats"), 200) + _some(_written("train"), 400)
+    yield from _some(wow_turns(data)[0], 130) + _some(_written("chats"), 130) + _some(_written("train"), 250)
 
 
 def for_fusion(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
