@@ -67,6 +67,8 @@ class CompleteCheckpointMixin:
     """Goes before `PreTrainedModel` among a model's bases. The model's `processor` is loaded and saved with it."""
 
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
+    carries_code: ClassVar[bool] = True
+    """False for a model outside the root modules, which only the installed package can load."""
     processor_type: ClassVar[Any] = None
     processor: Any = None
     ranker: Any = None
@@ -108,6 +110,8 @@ class CompleteCheckpointMixin:
 
     def save_code(self, save_directory: str | os.PathLike[str], is_main_process: bool = True) -> None:
         """Copies the root modules, and points the config at them."""
+        if not self.carries_code:
+            return
         self.config.auto_map = {
             "AutoConfig": class_reference(type(self.config)),
             **dict.fromkeys(self.auto_classes, class_reference(own_class(self))),

@@ -63,12 +63,13 @@ class DialogueProcessor(ProcessorMixin):
     """A subclass says how one turn is encoded, how encoded turns are batched, and how a generated row is read."""
 
     writes_replies = True
+    carries_code = True
 
     def __init_subclass__(cls, model: Any = None, **kwargs: Any) -> None:
         """`model` is the class whose checkpoints load with this processor."""
         super().__init_subclass__(**kwargs)
         if model is not None:
-            model.processor_type = cls
+            model.processor_type, cls.carries_code = cls, model.carries_code
 
     def scorer(self, model: Any, fast: bool) -> Scorer:
         """What runs the `model` on this processor's inputs."""
@@ -180,7 +181,8 @@ class DialogueProcessor(ProcessorMixin):
         """Nothing to register: `save_pretrained` always writes the code and the `auto_map`."""
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-        self.auto_map = {"AutoProcessor": class_reference(type(self))}
-        copy_root_modules(save_directory)
+        if self.carries_code:
+            self.auto_map = {"AutoProcessor": class_reference(type(self))}
+            copy_root_modules(save_directory)
         GIVEN_PROCESSORS[Path(save_directory).resolve()] = self
         return super().save_pretrained(os.fspath(save_directory), *args, **kwargs)

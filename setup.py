@@ -3,7 +3,7 @@
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
-LAYERS = "files documents retrieval corpora evaluation publishing training release serving"
+LAYERS = "files documents retrieval corpora comparisons evaluation publishing training release serving"
 
 
 class BuildWithoutSetup(build_py):

@@ -17,6 +17,13 @@ _ALLOW_HOST = "a name that the server is reached by, besides localhost and IP ad
 _SCRIPTS = ("genks", "ranker", "diffks")
 _DATA = "a corpus name, a file, a folder of splits or a Hub dataset"
 
+TRAINERS = {
+    "genks": "kgd.training.genks:train_genks",
+    "ranker": "kgd.training.ranker:train_ranker",
+    "diffks": "kgd.training.diffks:train_diffks",
+}
+"""What `kgd train NAME` calls, with the flags that follow."""
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("kgd", description="Knowledge-grounded dialogue with GenKS and DiffKS.")
@@ -89,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_reading_flags(add)
 
     train = commands.add_parser("train", help="train a model: `kgd train genks --help` lists the flags")
-    train.add_argument("script", choices=_SCRIPTS)
+    train.add_argument("script", choices=TRAINERS)
     train.add_argument("flags", nargs=argparse.REMAINDER)
 
     add = command("evaluate", "score a model or a baseline on a split").add_argument

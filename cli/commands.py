@@ -8,8 +8,10 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from . import TRAINERS
 from .terminal import printable
 
 Outcome = tuple[dict[str, Any], Callable[[dict[str, Any]], str]]
@@ -116,8 +118,7 @@ def run(name: str, arguments: dict[str, Any], as_json: bool) -> None:
     elif name in ("serve", "mcp"):
         getattr(import_module(".serve", __package__), name)(**arguments)
     elif name == "train":
-        script = arguments["script"]
-        getattr(import_module(f"kgd.training.{script}"), f"train_{script}")(arguments["flags"])
+        resolve_name(TRAINERS[arguments["script"]])(arguments["flags"])
     else:
         result, as_text = _COMMANDS[name](**arguments)
         print(json.dumps(result) if as_json else printable(as_text(result)))

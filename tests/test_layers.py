@@ -11,11 +11,11 @@ ROOT_LAYERS = """
     selecting support checking inputs ranking passages
     modeling_diffks modeling_genks decoding int8 processing pipeline auto
 """
-FOLDERS = "files documents retrieval corpora evaluation publishing training release serving cli"
+FOLDERS = "files documents retrieval corpora comparisons evaluation publishing training release serving cli"
 LAYERS = [*ROOT_LAYERS.split(), "__init__", *FOLDERS.split()]
 ROOT_MODULES = sorted(set(ROOT.glob("*.py")) - {ROOT / "setup.py"})
 MODULES = ROOT_MODULES + sorted(path for folder in FOLDERS.split() for path in (ROOT / folder).rglob("*.py"))
-KEPT_NAMES = {("documents/__init__.py", "retrieval")}
+KEPT_NAMES = {("documents/__init__.py", "retrieval"), ("__init__.py", "comparisons")}
 MODELS_OWN = re.compile(r"genks|diffks|configuration|processing|decoding|int8")
 
 
@@ -67,6 +67,7 @@ for reader in pkgutil.iter_modules(kgd.documents.__path__):
     importlib.import_module(f"kgd.documents.{reader.name}")
 sys.stdin = io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"How much?")))
 assert kgd_cli.main(["chat", sys.argv[1], "--model", sys.argv[2]]) == 0
-print(sorted({"datasets", "pandas", "lancedb", "kgd.corpora", "kgd.training", "kgd.evaluation"} & set(sys.modules)))
+unneeded = {"datasets", "pandas", "lancedb", "kgd.corpora", "kgd.comparisons", "kgd.training", "kgd.evaluation"}
+print(sorted(unneeded & set(sys.modules)))
 """
     assert new_process(code, ROOT / "examples" / "documents", citing_folder).endswith("[]\n")

@@ -1,0 +1,18 @@
+"""The systems that the papers compare with. Importing this package registers their Auto classes.
+
+Their checkpoints carry no code: `kgd.load` imports this package when it meets one.
+"""
+
+from typing import Any
+
+from transformers import AutoConfig, AutoModel, AutoProcessor
+
+MODELS: list[Any] = [
+    # DiffKS, section 4.2
+    # GenKS
+]
+
+for model in MODELS:
+    AutoConfig.register(model.config_class.model_type, model.config_class, exist_ok=True)
+    AutoModel.register(model.config_class, model, exist_ok=True)
+    AutoProcessor.register(model.config_class, model.processor_type, exist_ok=True)
