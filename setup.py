@@ -20,6 +20,7 @@ setup(
         "kgd": ["py.typed", "starter/*", "starter/ranker/*"],
         "kgd.files": ["sample.jsonl"],
         "kgd.training": ["recipes/*.yaml"],
+        "kgd.release": ["tables/*.yaml"],
         "kgd.publishing": ["*.md"],
         "kgd.serving": ["page/*"],
     },

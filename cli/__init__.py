@@ -131,6 +131,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--split", help="of --data (default: test)")
     add("--plot", type=Path, metavar="IMAGE", help="draw accuracy by turn into a .png, .svg or .pdf file")
 
+    add = command("table", "train and score every row of a paper's table; run it again to resume").add_argument
+    add("paper", metavar="{diffks,genks,FILE}", help="a paper, or a YAML file of rows")
+    add("data", metavar="DATA", help="a corpus name, a folder of splits or a Hub dataset")
+    add("--output", type=Path, metavar="DIR", help="for the models and the table (default: runs/PAPER-DATA)")
+    add("--source", type=Path, metavar="PATH", help="the corpus's original folder or archive (default: download it)")
+    add("--rows", nargs="+", default=(), metavar="NAME", help="default: all")
+    add("--splits", nargs="+", default=(), metavar="NAME", help="default: every test split")
+    add("--seeds", type=int, default=1, metavar="N", help="train each row N times (default: 1)")
+    add("--limit", type=int, metavar="N", help="a trial: train for one epoch on N dialogues, and score N turns")
+    add("--flags", default="", metavar="'FLAGS'", help="more training flags for every row: --flags='--bf16'")
+    add("--ranker", metavar="MODEL", help="for the rows that use one, or none (default: train one)")
+    add("--ranker-flags", default="", metavar="'FLAGS'", help="more flags for training the ranker")
+    add("--history", choices=modes, help="as for evaluate (default: as the paper's authors test)")
+    add("--no-reply", dest="reply", action="store_false", help="score selection alone, which is faster")
+    add("--glove", metavar="FILE", help="word vectors for the embedding metrics")
+    add("--device", help=f"for scoring, {_DEVICE}")
+
     add = command("publish", "upload a checkpoint and its model card to the Hub, in one commit").add_argument
     add("checkpoint", metavar="CHECKPOINT", help="a folder, or starter")
     add("repo_id", metavar="REPO_ID", help="such as your-name/genks-wow")

@@ -99,12 +99,22 @@ def _release(**arguments: Any) -> Outcome:
         return release(**arguments, flags=flags), format_release
 
 
+def _table(flags: str, ranker_flags: str, **arguments: Any) -> Outcome:
+    from kgd.release.table import table
+    from kgd.release.typesetting import markdown
+
+    trainers = {name: resolve_name(function) for name, function in TRAINERS.items()}
+    with redirect_stdout(sys.stderr):  # Trainer prints its log.
+        return table(**arguments, trainers=trainers, flags=_split(flags), ranker_flags=_split(ranker_flags)), markdown
+
+
 _COMMANDS: dict[str, Callable[..., Outcome]] = {
     "index": _index,
     "prepare": _prepare,
     "teach": _teach,
     "evaluate": _evaluate,
     "compare": _compare,
+    "table": _table,
     "publish": _publish,
     "release": _release,
 }

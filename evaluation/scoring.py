@@ -148,6 +148,9 @@ def _by_kind_of_label(measure: Measure) -> tuple[Measure, Measure]:
 ACCURACY, PSEUDO_LABEL_ACCURACY = _by_kind_of_label(
     Measure(metrics.SelectionAccuracy, _selects, lambda turn: (_chosen(turn), _gold(turn)))
 )
+MULTI_REFERENCE_ACCURACY = Measure(
+    metrics.SelectionAccuracy, _selects, lambda turn: (_chosen(turn), _any_gold(turn)), "multi_reference_"
+)
 F1 = Measure(metrics.UnigramF1, _has_reference, _reply_and_references)
 CORPUS_BLEU = Measure(metrics.CorpusBleu, _has_reference, _reply_and_references)
 ROUGE = Measure(metrics.Rouge, _has_reference, _reply_and_references)
@@ -168,7 +171,7 @@ def selection_measures(predictions: Sequence[Prediction]) -> Iterator[Measure]:
     ):
         yield from _by_kind_of_label(measure)
     if any(prediction["expected"]["references"] for prediction in predictions):
-        yield Measure(ACCURACY.metric, _selects, lambda turn: (_chosen(turn), _any_gold(turn)), "multi_reference_")
+        yield MULTI_REFERENCE_ACCURACY
     yield from _by_kind_of_label(
         Measure(metrics.PassageRecall, lambda turn: "passage_rank" in turn, lambda turn: (turn["passage_rank"],))
     )

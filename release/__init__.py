@@ -1,1 +1,1 @@
-"""Whole jobs: from a corpus to the Hub, and from a few examples to a taught model."""
+"""Whole jobs: from a corpus to the Hub or to a paper's table, and from a few examples to a taught model."""

@@ -1,7 +1,5 @@
 # The DiffKS paper has no CMU_DoG run: these are its WoW settings. Add --glove glove.6B.300d.txt.
 dataset_name: cmu-dog
-selection: fused
-history_turns: 1
 vocab_size: 20000
 encoder_size: 200
 decoder_size: 400

@@ -1,7 +1,5 @@
 # DiffKS (fused) as published. Add --glove glove.6B.300d.txt.
 dataset_name: wow
-selection: fused
-history_turns: 1
 vocab_size: 20000
 encoder_size: 200
 decoder_size: 400

@@ -1,0 +1,142 @@
+"""`kgd table`: trains and scores every row of a paper's table. Each step is skipped if it has been done."""
+
+import gc
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..corpora import prepare
+from ..corpora.loading import Splits
+from ..corpora.preparing import CORPORA, corpus_name
+from ..evaluation import evaluate
+from ..inputs_kgd import require_positive
+from ..training.run import is_finished
+from .findings import findings, measures_for
+from .plans import Plan, Row, read_plan
+from .typesetting import latex, markdown
+
+_RANKER = Row("The passage ranker", train="ranker", recipe="ranker")
+_COMMAND_FILE = "table_command.json"
+
+
+def table(
+    paper: str,
+    data: str,
+    *,
+    trainers: Mapping[str, Callable[[Sequence[str]], Any]],
+    output: Path | None = None,
+    source: Path | None = None,
+    rows: Sequence[str] = (),
+    splits: Sequence[str] = (),
+    seeds: int = 1,
+    limit: int | None = None,
+    flags: Sequence[str] = (),
+    ranker: str | None = None,
+    ranker_flags: Sequence[str] = (),
+    history: str | None = None,
+    reply: bool = True,
+    glove: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """`trainers` are those of `kgd train`, by name. The other arguments are the command's flags."""
+    require_positive(seeds=seeds, limit=limit)
+    plan = read_plan(paper, trainers)
+    plan = plan.only(rows or plan.rows)
+    measures = measures_for(plan, glove)
+    output = output or Path("runs", f"{Path(paper).stem}-{Path(data).stem}{'-trial' if limit else ''}")
+    data = _prepared(data, source, output / "data")
+    splits = _scored_splits(Splits(data), splits)
+    scoring = {"history": history or plan.history, "limit": limit, "reply": reply}
+    study = _Study(plan, data, trainers, limit)
+
+    if ranker is None and any(row.ranker for row in plan.rows.values()):
+        ranker = str(study.trained(_RANKER, output / "ranker", ranker_flags))
+    files: dict[str, dict[str, list[Path]]] = {split: {name: [] for name in plan.rows} for split in splits}
+    for seed in range(1, seeds + 1):
+        for name, row in plan.rows.items():
+            folder = output / name / f"seed-{seed}"
+            ranked = ["--ranker", ranker] if row.ranker and ranker and ranker != "none" else []
+            model = row.model or study.trained(row, folder, [*flags, *ranked], seed)
+            for split in splits:
+                files[split][name].append(study.scored(model, folder, device, split=split, **scoring))
+
+    corpus = corpus_name(data)
+    result = {
+        "title": plan.title,
+        "data": corpus or Path(data).name,
+        "seeds": seeds,
+        **scoring,
+        "splits": {split: findings(plan, measures, files[split], f"{corpus}/{split}") for split in splits},
+    }
+    for suffix, text in {"json": json.dumps(result, indent=1), "md": markdown(result), "tex": latex(result)}.items():
+        (output / f"table.{suffix}").write_text(text + "\n", encoding="utf-8")
+    _say(f"Wrote table.md, table.tex and table.json in {output}.")
+    return result
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _prepared(data: str, source: Path | None, folder: Path) -> str:
+    if source is None:
+        return data
+    if data not in CORPORA:
+        raise ValueError(f"--source is for {', '.join(CORPORA)}, and not for {data}.")
+    if not (folder / "README.md").is_file():
+        for note in prepare(data, source=source, output=folder)["notes"]:
+            _say(note)
+    return str(folder)
+
+
+def _scored_splits(available: Splits, asked: Sequence[str]) -> list[str]:
+    tests = [split for split in available if split.startswith("test")]
+    if "train" not in available:
+        raise ValueError(f"{available.name} has no train split. It has: {', '.join(available)}.")
+    return [available.resolve(split, "test") for split in asked or tests or ["test"]]
+
+
+@dataclass
+class _Study:
+    plan: Plan
+    data: str
+    trainers: Mapping[str, Callable[[Sequence[str]], Any]]
+    limit: int | None
+
+    def trained(self, row: Row, folder: Path, flags: Sequence[str], seed: int = 1) -> Path:
+        """A row's own flags come last, so that those for the whole table cannot make it another system."""
+        script, *own = shlex.split(row.train or "")
+        corpus, limit = corpus_name(self.data), str(self.limit)
+        recipe = ["--recipe", f"{row.recipe}-{corpus}"] if row.recipe and corpus in CORPORA else []
+        trial = ["--max_train_dialogues", limit, "--max_eval_dialogues", limit, "--num_train_epochs", "1"]
+        argv = [*recipe, *(trial if self.limit else ()), *flags, *own, "--dataset_name", self.data, "--seed", str(seed)]
+        command, record = json.dumps([script, *argv]), folder / _COMMAND_FILE
+        if not is_finished(folder):
+            _say(f"Training {row.label} in {folder}.")
+            folder.mkdir(parents=True, exist_ok=True)
+            record.write_text(command, encoding="utf-8")
+            self.trainers[script]([*argv, "--output_dir", str(folder)])
+            gc.collect()
+        elif not record.is_file() or record.read_text(encoding="utf-8") != command:
+            raise FileExistsError(f"{folder} was trained with other flags or data. Choose another --output.")
+        for checkpoint in folder.glob("checkpoint-*"):
+            shutil.rmtree(checkpoint)
+        return folder
+
+    def scored(self, model: str | Path, folder: Path, device: str | None, **settings: Any) -> Path:
+        """The predictions file. It lies in the model's folder, so that deleting a model deletes it too."""
+        named = [settings["split"], settings["history"], settings["limit"], not settings["reply"] and "no-reply"]
+        predictions = folder / "results" / f"{'-'.join(map(str, filter(None, named)))}.jsonl"
+        if not (report := predictions.with_suffix(".json")).is_file():
+            options = {"perplexity": "perplexity" in self.plan.metrics, "courtesies": False, "device": device}
+            scores = evaluate(model, self.data, predictions=predictions, **options, **settings)
+            partial = report.with_suffix(".partial")
+            partial.write_text(json.dumps(scores) + "\n", encoding="utf-8")
+            partial.replace(report)
+            gc.collect()
+        return predictions

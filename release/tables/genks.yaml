@@ -1,0 +1,22 @@
+# The systems of Sun et al. (2023). The paper's tables were not at hand, so no row has published figures.
+title: GenKS and the systems that it is compared with
+history: gold
+metrics:
+  accuracy: ACC
+  multi_reference_accuracy: ACC, any reference
+  pseudo_label_accuracy: ACC, pseudo-labels
+  perplexity: PPL
+  f1: F1
+  knowledge_f1: KF1
+  pseudo_label_knowledge_f1: KF1, pseudo-labels
+  sentence_bleu4: BLEU-4
+  rouge1_f: ROUGE-1
+  rouge2_f: ROUGE-2
+  embedding_average: Average
+  embedding_extrema: Extrema
+  embedding_greedy: Greedy
+rows:
+  genks: {label: GenKS, train: genks, recipe: genks, ranker: true}
+  no-hyperlinks: {label: GenKS w/o hyperlinks, train: genks --no_hyperlinks, recipe: genks, ranker: true}
+claims:
+  - {better: genks, than: no-hyperlinks}

@@ -1,0 +1,115 @@
+import json
+
+import pytest
+import yaml
+from test_corpora import wow_dialogue, write
+
+import kgd
+from kgd.files import SAMPLE
+
+
+@pytest.fixture
+def wow_source(tmp_path):
+    dialogues = [wow_dialogue(6, checked_sentence={"chosen_Tea_0": "Tea is hot."})] * 2
+    for name in ("train", "valid_random_split", "test_topic_split"):
+        source = write(tmp_path / "source" / f"{name}.json", dialogues)
+    return source
+
+
+@pytest.fixture
+def own_table(tmp_path):
+    def save(**fields):
+        path = tmp_path / "mine.yaml"
+        path.write_text(yaml.safe_dump({"title": "Mine", "metrics": {"accuracy": "ACC"}, **fields}, sort_keys=False))
+        return path
+
+    return save
+
+
+@pytest.fixture
+def splits(write_jsonl, sample):
+    write_jsonl(sample[:4], "data/train.jsonl")
+    return write_jsonl(sample[4:], "data/test.jsonl").parent
+
+
+def test_the_genks_table_trains_one_ranker_for_its_rows(command, wow_source, tiny_flags, tmp_path):
+    table = ["table", "genks", "wow", "--source", wow_source, "--output", tmp_path / "out", "--limit", 3, "--json"]
+    table += ["--flags", " ".join(tiny_flags["genks"]), "--ranker-flags", " ".join(tiny_flags["ranker"])]
+    found = command(*table, "--rows", "genks", "no-hyperlinks")["splits"]["test_unseen"]
+    assert {"accuracy", "perplexity", "f1"} <= found["metrics"].keys()
+    assert [claim["verdict"] for claim in found["claims"]] == ["undecided"]
+    chat = kgd.load(tmp_path / "out" / "no-hyperlinks" / "seed-1")
+    assert chat.model.ranker and not chat.processor.hyperlinks
+
+
+def test_a_table_resumes_and_refuses_models_of_other_flags(command, own_table, splits, tiny_flags, tmp_path):
+    rows = {"small": {"label": "Small", "train": "diffks --max_steps 1 --max_reply_tokens 3"}}
+    table = ["table", own_table(rows=rows), splits, "--output", tmp_path / "out"]
+    table += ["--flags", " ".join(tiny_flags["diffks"])]
+    first = command(*table)
+    weights = [tmp_path / "out" / "small" / f"seed-{seed}" / "model.safetensors" for seed in (1, 2)]
+    trained = weights[0].stat().st_mtime_ns
+
+    report = weights[0].with_name("results") / "test-predicted.json"
+    report.unlink()
+    lines = report.with_suffix(".jsonl").read_text().splitlines(keepends=True)
+    report.with_suffix(".jsonl").write_text("".join(lines[:3]))
+    assert command(*table) == first
+    assert "the mean of 2 seeds" in command(*table, "--seeds", 2)
+    assert weights[0].stat().st_mtime_ns == trained
+    assert weights[0].read_bytes() != weights[1].read_bytes()
+    assert "other flags" in command(*table, "--flags=--dropout 0", fails=True)
+
+
+@pytest.mark.parametrize(("dialogues", "verdicts"), [(30, ["supported", "contradicted"]), (5, ["undecided"] * 2)])
+def test_claims_get_the_verdict_that_the_data_gives(command, own_table, write_jsonl, tmp_path, dialogues, verdicts):
+    reply = {"role": "assistant", "content": "Yes.", "knowledge": [{"sentence": "Tea is hot."}]}
+    dialogue = {"documents": ["Bees fly. Tea is hot."], "messages": [{"role": "user", "content": "Tea?"}, reply]}
+    for split in ("train", "test"):
+        data = write_jsonl([dialogue] * dialogues, f"data/{split}.jsonl").parent
+    rows = {name: {"label": f"{name} & co_", "model": name} for name in ("bm25", "first")}
+    claims = [{"better": a, "than": b} for a, b in [("bm25", "first"), ("first", "bm25"), ("bm25", "bm25")]]
+    result = command("table", own_table(rows=rows, claims=claims), data, "--output", tmp_path / "out", "--json")
+    assert [claim["verdict"] for claim in result["splits"]["test"]["claims"]] == [*verdicts, "undecided"]
+    assert json.loads((tmp_path / "out" / "table.json").read_text()) == result
+    assert r"bm25 \& co\_ & 100.0 [100.0, 100.0] \\" in " ".join((tmp_path / "out" / "table.tex").read_text().split())
+
+
+def test_seeds_that_disagree_widen_the_interval(command, own_table, splits, tmp_path):
+    table = ["table", own_table(rows={"row": {"label": "Row", "model": "bm25"}}), splits, "--output", tmp_path / "out"]
+    one = command(*table, "--seeds", 2, "--json")["splits"]["test"]["rows"]["row"]["scores"]["accuracy"]
+    alone = command("evaluate", "bm25", splits, "--json")
+    assert one["value"] == pytest.approx(alone["accuracy"])
+    assert one["interval"] == pytest.approx(alone["intervals"]["accuracy"])
+
+    second = tmp_path / "out" / "row" / "seed-2" / "results" / "test-predicted.jsonl"
+    command("evaluate", "stock:No.", splits, "--predictions", tmp_path / "stock.jsonl")
+    (tmp_path / "stock.jsonl").replace(second)
+    two = command(*table, "--seeds", 2, "--json")["splits"]["test"]["rows"]["row"]["scores"]["accuracy"]
+    stock = command("evaluate", "stock:No.", splits, "--json")["accuracy"]
+    assert two["value"] == pytest.approx((alone["accuracy"] + stock) / 2)
+    assert two["interval"][1] - two["interval"][0] > one["interval"][1] - one["interval"][0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({}, "not a table"),
+        ({"rows": {"a": {"label": "A", "trian": "diffks"}}}, "trian"),
+        ({"rows": {"a": {"label": "A"}}}, "either train or model"),
+        ({"rows": {"a": {"label": "A", "train": "gpt"}}}, "must train one of"),
+        ({"rows": {"a": {"label": "A", "model": "bm25"}}, "claims": [{"better": "a", "than": "b"}]}, "lacks"),
+        ({"rows": {"a": {"label": "A", "model": "bm25"}}, "metrics": {"meteor": "M"}}, "no metric meteor"),
+    ],
+)
+def test_a_bad_table_is_refused_before_any_work(command, own_table, tmp_path, fields, cause):
+    assert cause in command("table", own_table(**fields), SAMPLE, "--output", tmp_path / "out", fails=True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_bad_arguments_are_refused_by_name(command, splits):
+    assert "diffks, genks" in command("table", "bert", splits, fails=True)
+    assert "no row best" in command("table", "genks", splits, "--rows", "best", fails=True)
+    assert "no dev split" in command("table", "genks", splits, "--splits", "dev", fails=True)
+    assert "no train split" in command("table", "genks", SAMPLE, fails=True)
+    assert "seeds must be at least 1" in command("table", "genks", splits, "--seeds", 0, fails=True)
