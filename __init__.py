@@ -46,7 +46,7 @@ def resolve(model: str | os.PathLike[str], part: str = "") -> str | os.PathLike[
     return Path(__file__).with_name("starter") / part if model == "starter" else model
 
 
-def _read_config(model: str | os.PathLike[str], source: dict[str, Any]) -> Any:
+def read_config(model: str | os.PathLike[str], **source: Any) -> Any:
     """A model type that is not registered may be one of the papers' comparisons, which are imported only then."""
     try:
         return AutoConfig.from_pretrained(model, **source)
@@ -84,7 +84,7 @@ def load(
     options = {name: value for name, value in options.items() if name not in access}
     source = {"revision": revision, "trust_remote_code": False, **access}
     try:
-        config = _read_config(model, source)
+        config = read_config(model, **source)
     except OSError as error:
         if Path(model).is_dir():
             raise

@@ -62,12 +62,47 @@ class GenKSConfig(DialogueConfigMixin, BartConfig):
     format_version: int = FORMAT_VERSION
 
 
-class DiffKSConfig(DialogueConfigMixin, PreTrainedConfig):
+class RecurrentConfig(DialogueConfigMixin, PreTrainedConfig):
+    """The encoders and the decoder, which DiffKS shares with the systems that its paper compares it with."""
+
+    vocab_size: int = 20_000
+    embedding_size: int = 300
+    encoder_size: int = 200
+    decoder_size: int = 400
+    dropout: float = 0.5
+    sentence_encoder_size: int | None = None
+    neighbours: int = 0
+    selection_only: bool = False
+    selection_loss_weight: float = 1.0
+    max_reply_tokens: int = 50
+    pad_token_id: int = 0
+    unk_token_id: int = 1
+    bos_token_id: int = 2
+    eos_token_id: int = 3
+    training_history: list[dict[str, Any]] | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.neighbours < 0 or (self.neighbours and not self.sentence_encoder_size):
+            raise ValueError(f"neighbours is {self.neighbours}. It cannot be negative, and needs a sentence encoder.")
+        super().__post_init__(**kwargs)
+
+    @property
+    def match_scale(self) -> float:
+        """Multiplies the dot products of summaries, which beside a sentence encoder's cosines are a correction."""
+        return 1 / (2 * self.encoder_size) if self.sentence_encoder_size else 1.0
+
+
+class DiffKSConfig(RecurrentConfig):
     """The defaults are the paper's, for Wizard of Wikipedia.
 
     Args:
         encoder_size: The hidden size of each direction of the three BiGRUs.
-        dropout: Applied to word embeddings.
+        dropout: Applied to word embeddings, and to a sentence encoder's vectors.
+        sentence_encoder_size: The size of the vectors of the processor's `sentence_encoder`, which are then read
+            in place of equations 1 and 2. Not in the paper.
+        neighbours: With a sentence encoder, how many sentences on each side of a candidate bear on its score.
+        selection_only: Have no decoder: learn from equation 19 alone, and quote the sentence.
         selection: `"fused"` (equation 7) or `"disentangled"` (equations 8-10).
         contextual_selector: Turn off for the disentangled model's ablation "w/o CtxSel".
         differential_selector: Turn off for its ablation "w/o DiffSel".
@@ -80,24 +115,11 @@ class DiffKSConfig(DialogueConfigMixin, PreTrainedConfig):
 
     model_type = "diffks"
 
-    vocab_size: int = 20_000
-    embedding_size: int = 300
-    encoder_size: int = 200
-    decoder_size: int = 400
-    dropout: float = 0.5
     selection: str = "fused"
     contextual_selector: bool = True
     differential_selector: bool = True
     history_turns: int = 1
     history_weights: list[float] | None = None
-    selection_loss_weight: float = 1.0
-    max_reply_tokens: int = 50
-    pad_token_id: int = 0
-    unk_token_id: int = 1
-    bos_token_id: int = 2
-    eos_token_id: int = 3
-    training_history: list[dict[str, Any]] | None = None
-    format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.selection not in ("fused", "disentangled"):

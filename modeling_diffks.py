@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -19,8 +20,10 @@ from transformers import PreTrainedModel, initialization
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .checkpoint_kgd import CompleteCheckpointMixin
-from .configuration_kgd import DiffKSConfig
+from .configuration_kgd import DiffKSConfig, RecurrentConfig
+from .kernels_kgd import GRUStep, Linear, PickAndTotal, dropout, linear
 from .stages_kgd import Scored
+from .vectors_kgd import VectorReader
 
 ABSENT = -1
 """Pads `candidates` and `previous`."""
@@ -44,8 +47,14 @@ class Encoding:
         ]
         return torch.cat(gathered, dim=-1)
 
+    def at(self, sequences: Tensor, steps: Tensor) -> Tensor:
+        """`(n, size)`: one state for each pair. It copies them all first, so it suits asking for most of them."""
+        starts = torch.tensor([0, *accumulate(map(len, self.directions[0]))], device=steps.device)
+        states = torch.cat([torch.cat(tuple(direction)) for direction in self.directions], dim=-1)
+        return functional.embedding(starts[steps] + self.order[sequences], states)
 
-def _pack(indices: Tensor, padding: int) -> PackedSequence:
+
+def pack(indices: Tensor, padding: int) -> PackedSequence:
     return pack_padded_sequence(indices, (indices != padding).sum(1).cpu(), batch_first=True, enforce_sorted=False)
 
 
@@ -64,12 +73,12 @@ class BiGRU(nn.GRU):
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(input_size, hidden_size, bidirectional=True)
 
-    def forward(self, table: Tensor, rows: PackedSequence, dropout: float = 0.0) -> Encoding:  # type: ignore[override]
-        """Reads sequences of `rows` of `table`, with `dropout` on each occurrence."""
+    def forward(self, table: Tensor, rows: PackedSequence, rate: float = 0.0) -> Encoding:  # type: ignore[override]
+        """Reads sequences of `rows` of `table`, with dropout at this `rate` on each occurrence."""
         sizes, order = rows.batch_sizes.tolist(), rows.unsorted_indices
         assert order is not None
-        if table.is_cuda or dropout or torch.is_grad_enabled():
-            inputs = functional.dropout(functional.embedding(rows.data, table), dropout)
+        if table.is_cuda or rate or torch.is_grad_enabled():
+            inputs = dropout(functional.embedding(rows.data, table), rate)
             if table.is_cuda:
                 with _full_precision():
                     packed, last = super().forward(rows._replace(data=inputs))
@@ -77,10 +86,10 @@ class BiGRU(nn.GRU):
                     [half.split(sizes) for half in packed.data.chunk(2, dim=-1)], order, torch.cat(tuple(last), dim=-1)
                 )
             steps = inputs.split(sizes)
-            project = [partial(functional.linear, weight=w, bias=b) for w, _, b, _ in self.all_weights]
+            project = [partial(linear, weight=w, bias=b) for w, _, b, _ in self.all_weights]
         else:  # At inference, a row is projected once however often it occurs.
             steps = rows.data.split(sizes)
-            projected = [functional.linear(table, w, b) for w, _, b, _ in self.all_weights]
+            projected = [linear(table, w, b) for w, _, b, _ in self.all_weights]
             project = [partial(functional.embedding, weight=gates) for gates in projected]
         ahead, last_ahead = self._run(0, map(project[0], steps))
         behind, last_behind = self._run(1, map(project[1], reversed(steps)))
@@ -89,7 +98,6 @@ class BiGRU(nn.GRU):
     def _run(self, direction: int, steps: Iterable[Tensor]) -> tuple[list[Tensor], Tensor]:
         """One direction's states by step, and its last ones. Sequences are sorted, so the active ones are a prefix."""
         _, weight, _, bias = self.all_weights[direction]
-        gates = [2 * self.hidden_size, self.hidden_size]
         states: list[Tensor] = []
         finished = []
         for step in steps:
@@ -99,11 +107,7 @@ class BiGRU(nn.GRU):
                 finished.append(ended)
             elif len(step) > len(state):
                 state = functional.pad(state, (0, 0, 0, len(step) - len(state)))
-            input_gates, input_new = step.split(gates, dim=1)
-            state_gates, state_new = functional.linear(state, weight, bias).split(gates, dim=1)
-            reset, update = (input_gates + state_gates).sigmoid_().chunk(2, dim=1)
-            # The copy lets the rest of the projection be freed, instead of kept for the backward pass.
-            states.append(torch.lerp(torch.addcmul(input_new, reset, state_new.clone()).tanh_(), state, update))
+            states.append(GRUStep.apply(step, linear(state, weight, bias), state))
         return states, torch.cat([states[-1], *reversed(finished)])
 
 
@@ -113,7 +117,7 @@ class Difference(nn.Module):
     def __init__(self, config: DiffKSConfig) -> None:
         super().__init__()
         self.weights = config.history_weights or [1.0] * config.history_turns
-        self.dense = nn.Linear(4 * config.encoder_size, 2 * config.encoder_size)
+        self.dense = Linear(4 * config.encoder_size, 2 * config.encoder_size)
 
     def forward(self, previous: Tensor, exists: Tensor, candidates: Tensor) -> Tensor:
         """`(pairs, M, size)`, `(pairs, M)` and `(pairs, size)` give `(pairs, size)`."""
@@ -129,9 +133,9 @@ class AdditiveAttention(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.query = nn.Linear(size, size, bias=False)
-        self.key = nn.Linear(2 * size, size, bias=False)
-        self.v = nn.Linear(size, 1, bias=False)
+        self.query = Linear(size, size, bias=False)
+        self.key = Linear(2 * size, size, bias=False)
+        self.v = Linear(size, 1, bias=False)
 
     def forward(self, queries: Tensor, keys: Tensor, turn: Tensor) -> Tensor:
         """`(turns, size)`, `(pairs, 2 * size)` and each pair's turn give `(pairs,)`."""
@@ -156,7 +160,7 @@ class KnowledgeSelector(nn.Module):
         scores = torch.zeros(len(turn), device=turn.device)
         if self.config.differential_selector:
             pools, pool_of_turn = candidates.unique(dim=0, return_inverse=True)
-            compared = self.comparison(sentences, _pack(pools, ABSENT)).states(pool_of_turn)[turn, position]
+            compared = self.comparison(sentences, pack(pools, ABSENT)).at(pool_of_turn[turn], position)
             earlier, exists = functional.embedding(previous.clamp(min=0), sentences), previous != ABSENT
             difference = self.difference(earlier.index_select(0, turn), exists[turn], compared)
             if self.config.selection == "fused":
@@ -165,13 +169,14 @@ class KnowledgeSelector(nn.Module):
                 differential = self.attention(earlier[:, 0], torch.cat([compared, difference], dim=-1), turn)
                 scores = scores + differential * exists[turn, 0]
         if self.config.selection == "disentangled" and self.config.contextual_selector:
-            scores = scores + (functional.embedding(turn, context).float() * knowledge.float()).sum(-1)  # Equation 8
+            products = (functional.embedding(turn, context).float() * knowledge.float()).sum(-1)  # Equation 8
+            scores = scores + self.config.match_scale * products
         return scores.new_full(candidates.shape, -torch.inf).index_put((turn, position), scores)
 
 
 @dataclass
 class Source:
-    """Each turn's chosen sentence: its `summary`, and the `ids` and copy `keys` of its words where `mask` is set."""
+    """Each turn's knowledge: its `summary`, and the `ids` and copy `keys` of its words where `mask` is set."""
 
     summary: Tensor
     ids: Tensor
@@ -185,13 +190,14 @@ class Source:
 class CopyDecoder(nn.Module):
     """Equations 13-17, in log space. As in CopyNet, a word's copy scores are added after exponentiating."""
 
-    def __init__(self, config: DiffKSConfig) -> None:
+    def __init__(self, config: RecurrentConfig, copies: bool) -> None:
         super().__init__()
         size = 2 * config.encoder_size
-        self.initial = nn.Linear(2 * size, config.decoder_size)
+        self.initial = Linear(2 * size, config.decoder_size)
         self.gru = nn.GRU(config.embedding_size + size, config.decoder_size, batch_first=True)
-        self.vocabulary = nn.Linear(config.decoder_size, config.vocab_size)
-        self.copy_key = nn.Linear(size, config.decoder_size)
+        self.vocabulary = Linear(config.decoder_size, config.vocab_size)
+        if copies:
+            self.copy_key = Linear(size, config.decoder_size)
 
     def start(self, context: Tensor, source: Source) -> Tensor:
         """Equation 14."""
@@ -207,9 +213,9 @@ class CopyDecoder(nn.Module):
 
     def log_prob(self, states: Tensor, copy: Tensor, source_ids: Tensor, words: Tensor) -> Tensor:
         """Equations 15 and 17 for the given `words`, one a row of the other arguments."""
-        generate = self.vocabulary(states).float()
-        normaliser = torch.logaddexp(generate.logsumexp(-1), copy.logsumexp(-1))
-        return _word_scores(generate, copy, source_ids, words[:, None])[:, 0] - normaliser
+        generated, total = PickAndTotal.apply(self.vocabulary(states).float(), self._in_vocabulary(words[:, None]))
+        normaliser = torch.logaddexp(total, copy.logsumexp(-1))
+        return self._word_scores(generated, copy, source_ids, words[:, None])[:, 0] - normaliser
 
     def best_word(self, states: Tensor, copy: Tensor, source_ids: Tensor, banned: list[int]) -> Tensor:
         """The argmax of equation 17, which is the vocabulary's best word or one of the source's."""
@@ -219,15 +225,41 @@ class CopyDecoder(nn.Module):
         generate = products.transpose(0, 1).flatten(1).float().add_(self.vocabulary.bias)
         generate[:, banned] = -torch.inf
         words = torch.cat([generate.max(-1, keepdim=True).indices, source_ids], dim=1)
-        return words.gather(1, _word_scores(generate, copy, source_ids, words).argmax(-1, keepdim=True))[:, 0]
+        scores = self._word_scores(generate.gather(1, self._in_vocabulary(words)), copy, source_ids, words)
+        return words.gather(1, scores.argmax(-1, keepdim=True))[:, 0]
+
+    def _in_vocabulary(self, words: Tensor) -> Tensor:
+        return words.clamp(max=self.vocabulary.out_features - 1)
+
+    def _word_scores(self, generated: Tensor, copy: Tensor, source_ids: Tensor, words: Tensor) -> Tensor:
+        """The log of equation 17's numerator for `(rows, n)` words. Those past the vocabulary can only be copied."""
+        never = torch.finfo(copy.dtype).min
+        generated = generated.masked_fill(words >= self.vocabulary.out_features, never)
+        copied = torch.where(words[..., None] == source_ids[:, None], copy[:, None], never)
+        return torch.cat([generated[..., None], copied], dim=-1).logsumexp(-1)
 
 
-def _word_scores(generate: Tensor, copy: Tensor, source_ids: Tensor, words: Tensor) -> Tensor:
-    """The log of equation 17's numerator for `(rows, n)` words. Those past the vocabulary can only be copied."""
-    never, size = torch.finfo(copy.dtype).min, generate.shape[1]
-    generated = generate.gather(1, words.clamp(max=size - 1)).masked_fill(words >= size, never)
-    copied = torch.where(words[..., None] == source_ids[:, None], copy[:, None], never)
-    return torch.cat([generated[..., None], copied], dim=-1).logsumexp(-1)
+@dataclass
+class Reading:
+    """A batch's `inputs`, and the summaries of its `contexts` and `sentences`.
+
+    A sentence encoder adds each candidate's `similarity` to the context. A GRU adds its encoding of the `words`.
+    """
+
+    inputs: Mapping[str, Any]
+    contexts: Tensor
+    sentences: Tensor
+    similarity: Tensor | float = 0.0
+    words: Encoding | None = None
+
+    def summaries(self, rows: Tensor) -> Tensor:
+        """Those of rows of the table. `ABSENT` has an arbitrary one."""
+        return functional.embedding(rows.clamp(min=0), self.sentences)
+
+    def restrict(self, logits: Tensor) -> Tensor:
+        """Rules out padding, and the candidates that may not be chosen."""
+        allowed, mask = self.inputs["candidates"] != ABSENT, self.inputs.get("candidate_mask")
+        return logits.masked_fill(~(allowed if mask is None else allowed & mask), -torch.inf)
 
 
 @dataclass
@@ -248,77 +280,116 @@ class DiffKSOutput(ModelOutput):
     turn_losses: Tensor | None = None
 
 
-class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
-    """Takes the inputs that `DiffKSProcessor` makes. It scores the whole pool, so its `ranker` is `None`.
+class RecurrentModel(CompleteCheckpointMixin, PreTrainedModel):
+    """The encoders and the decoder. A subclass says how a sentence is selected, and what else it learns from."""
 
-    Example:
-        >>> model = DiffKSModel.from_pretrained("runs/diffks")
-        >>> loss = model(**model.processor(dialogue)).loss
-    """
-
-    config: DiffKSConfig
-    config_class = DiffKSConfig
+    config: RecurrentConfig
     main_input_name = "context_ids"
     accepts_loss_kwargs = False
     supports_gradient_checkpointing = True
     gradient_checkpointing = False
 
-    def __init__(self, config: DiffKSConfig) -> None:
+    def __init__(self, config: RecurrentConfig, selector: nn.Module | None, copies: bool = True) -> None:
         super().__init__(config)
-        self.embeddings = nn.Embedding(config.vocab_size, config.embedding_size)
+        self.copies = copies and not config.selection_only
+        reads_words = not config.sentence_encoder_size
+        if reads_words or not config.selection_only:
+            self.embeddings = nn.Embedding(config.vocab_size, config.embedding_size)
         self.dropout = nn.Dropout(config.dropout)
-        self.context_encoder = BiGRU(config.embedding_size, config.encoder_size)
-        self.knowledge_encoder = BiGRU(config.embedding_size, config.encoder_size)
-        self.selector = KnowledgeSelector(config)
-        self.decoder = CopyDecoder(config)
+        if reads_words:
+            self.context_encoder = BiGRU(config.embedding_size, config.encoder_size)
+        else:
+            self.vectors = VectorReader(config)
+        if reads_words or self.copies:
+            self.knowledge_encoder = BiGRU(config.embedding_size, config.encoder_size)
+        self.selector: Any = selector
+        if not config.selection_only:
+            self.decoder = CopyDecoder(config, copies)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
         """The paper's standard normal for embeddings, and PyTorch's usual ranges for the rest."""
         if isinstance(module, nn.Embedding):
             initialization.normal_(module.weight)
-        elif isinstance(module, nn.GRU | nn.Linear):
-            bound = (module.hidden_size if isinstance(module, nn.GRU) else module.in_features) ** -0.5
+        elif isinstance(module, VectorReader):
+            module.start_from_cosines()
+        elif isinstance(module, nn.GRU | nn.GRUCell | nn.Linear):
+            bound = (module.in_features if isinstance(module, nn.Linear) else module.hidden_size) ** -0.5
             for parameter in module.parameters():
                 initialization.uniform_(parameter, -bound, bound)
 
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.embeddings
+    def get_input_embeddings(self) -> nn.Embedding | None:
+        return getattr(self, "embeddings", None)
 
-    def _embed(self, ids: Tensor) -> Tensor:
-        return self.embeddings(ids.where(ids < self.config.vocab_size, self.config.unk_token_id))
+    def known(self, ids: Tensor) -> Tensor:
+        """With the unknown word for those that can only be copied."""
+        return ids.where(ids < self.config.vocab_size, self.config.unk_token_id)
 
     def _encode(self, encoder: BiGRU, ids: Tensor) -> Encoding:
-        packed = _pack(ids, self.config.pad_token_id)
+        packed = pack(ids, self.config.pad_token_id)
         words, rows = packed.data.unique(return_inverse=True)
-        dropout = self.config.dropout if self.training else 0.0
-        return self._checkpointed(encoder, self._embed(words), packed._replace(data=rows), dropout)
+        rate = self.config.dropout if self.training else 0.0
+        return self._checkpointed(encoder, self.embeddings(self.known(words)), packed._replace(data=rows), rate)
 
     def _checkpointed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.gradient_checkpointing and self.training:
             return checkpoint(function, *arguments, use_reentrant=False)
         return function(*arguments)
 
-    def _select(
-        self, context_ids: Tensor, knowledge_ids: Tensor, candidates: Tensor, previous: Tensor, allowed: Tensor | None
-    ) -> tuple[Tensor, Encoding, Tensor]:
-        if previous.shape[1] != self.config.history_turns:
-            raise ValueError(
-                f"The processor's history_turns is {previous.shape[1]}, and the model's {self.config.history_turns}."
+    def read(self, inputs: Mapping[str, Any]) -> Reading:
+        if bool(self.config.sentence_encoder_size) != ("knowledge_vectors" in inputs):
+            raise ValueError("The processor must have a sentence_encoder if, and only if, the model was made for one.")
+        if self.config.sentence_encoder_size:
+            return Reading(
+                inputs, *self.vectors(inputs["context_vectors"], inputs["knowledge_vectors"], inputs["candidates"])
             )
-        context = self._encode(self.context_encoder, context_ids).summary
-        knowledge = self._encode(self.knowledge_encoder, knowledge_ids)
-        logits = self.selector(context, knowledge.summary, candidates, previous)
-        return context, knowledge, logits if allowed is None else logits.masked_fill(~allowed, -torch.inf)
+        contexts = self._encode(self.context_encoder, inputs["context_ids"]).summary
+        words = self._encode(self.knowledge_encoder, inputs["knowledge_ids"])
+        return Reading(inputs, contexts, words.summary, words=words)
 
-    def _source(self, knowledge: Encoding, knowledge_ids: Tensor, candidates: Tensor, chosen: Tensor) -> Source:
-        """Equation 12. The empty sentence has a summary, and nothing to copy."""
-        sentence = candidates.gather(1, chosen[:, None])[:, 0]
-        states = knowledge.states(sentence)
-        ids = knowledge_ids[sentence, : states.shape[1]]
+    def select(self, reading: Reading) -> Tensor:
+        """`(turns, candidates)`: each one's logit, from what is known before the reply."""
+        raise NotImplementedError
+
+    def source(self, reading: Reading, logits: Tensor, turns: Tensor, chosen: Tensor) -> Source:
+        """Equation 12: what the replies of these `turns` are written from. The empty sentence has nothing to copy."""
+        sentence = reading.inputs["candidates"][turns, chosen]
+        if not self.copies:
+            return self.without_words(reading.summaries(sentence))
+        ids = reading.inputs["knowledge_ids"][sentence]
+        if reading.words is None:
+            states = self._encode(self.knowledge_encoder, ids).states(torch.arange(len(ids), device=ids.device))
+        else:
+            states = reading.words.states(sentence)
+        ids = ids[:, : states.shape[1]]
         mask = (ids != self.config.pad_token_id) & (chosen[:, None] != 0)
-        summary = functional.embedding(sentence, knowledge.summary)
-        return Source(summary, ids, self.decoder.copy_key(states).tanh(), mask)
+        return Source(reading.summaries(sentence), ids, self.decoder.copy_key(states).tanh(), mask)
+
+    def without_words(self, summary: Tensor) -> Source:
+        """A source from which nothing can be copied."""
+        mask = summary.new_zeros(len(summary), 1, dtype=torch.bool)
+        return Source(summary, mask.long(), summary.new_zeros(len(summary), 1, self.config.decoder_size), mask)
+
+    def learn(self, reading: Reading, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Each turn's loss apart from its reply's, and its reply's log probabilities, from the labelled sentence."""
+        selection_loss = functional.cross_entropy(logits, labels[:, 0], reduction="none")  # Equations 11 and 19
+        return self.config.selection_loss_weight * selection_loss, self.from_gold(reading, logits, labels)
+
+    def from_gold(self, reading: Reading, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.config.selection_only:
+            return logits.new_zeros(len(logits), 0)
+        turns = torch.arange(len(labels), device=labels.device)
+        return self.reply_log_probs(reading, self.source(reading, logits, turns, labels[:, 0].clamp(min=0)), labels)
+
+    def reply_log_probs(self, reading: Reading, source: Source, labels: Tensor) -> Tensor:
+        """`(turns, reply words)`, with 0 where there is no word."""
+        words = labels[:, 1:] if self.copies else self.known(labels[:, 1:])
+        inputs = self.embeddings(self.known(functional.pad(words.clamp(min=0), (1, 0), value=self.config.bos_token_id)))
+        states, copy = self.decoder(self.dropout(inputs), self.decoder.start(reading.contexts, source), source)
+        turn, step = (words != -100).nonzero(as_tuple=True)
+        targets = states[turn, step], copy[turn, step], source.ids[turn], words[turn, step]
+        log_probs = self._checkpointed(self.decoder.log_prob, *targets)
+        return log_probs.new_zeros(words.shape).index_put((turn, step), log_probs)
 
     @can_return_tuple
     def forward(
@@ -329,6 +400,7 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         previous: Tensor,
         candidate_mask: Tensor | None = None,
         labels: Tensor | None = None,
+        **more: Tensor,
     ) -> DiffKSOutput:
         """Scores the candidates and, given `labels`, the reply from the labelled sentence.
 
@@ -340,25 +412,20 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
             previous: `(turns, M)`, the rows of the earlier selections, newest first.
             candidate_mask: `(turns, candidates)`, the candidates that may be chosen. All by default.
             labels: `(turns, 1 + reply words)`, the gold candidate's number and then the reply, padded with -100.
+            **more: With a sentence encoder, `context_vectors`, `(turns, 3, size)`, and `knowledge_vectors`,
+                `(sentences, size)`.
         """
-        context, knowledge, logits = self._select(context_ids, knowledge_ids, candidates, previous, candidate_mask)
+        inputs = {"context_ids": context_ids, "knowledge_ids": knowledge_ids, "candidates": candidates}
+        reading = self.read({**inputs, "previous": previous, "candidate_mask": candidate_mask, **more})
+        logits = reading.restrict(self.select(reading))
         if labels is None:
             return DiffKSOutput(selection_logits=logits)
 
-        chosen, words = labels[:, 0], labels[:, 1:]
-        source = self._source(knowledge, knowledge_ids, candidates, chosen.clamp(min=0))
-        inputs = functional.pad(words.clamp(min=0), (1, 0), value=self.config.bos_token_id)
-        states, copy = self.decoder(self.dropout(self._embed(inputs)), self.decoder.start(context, source), source)
-        turn, step = (words != -100).nonzero(as_tuple=True)
-        targets = states[turn, step], copy[turn, step], source.ids[turn], words[turn, step]
-        log_probs = self._checkpointed(self.decoder.log_prob, *targets)
-        log_probs = log_probs.new_zeros(words.shape).index_put((turn, step), log_probs)
-
-        reply_loss = -log_probs.sum(1)  # Equation 18
-        selection_loss = functional.cross_entropy(logits, chosen, reduction="none")  # Equations 11 and 19
-        losses = reply_loss + self.config.selection_loss_weight * selection_loss  # Equation 20
+        other_losses, log_probs = self.learn(reading, logits, labels)
+        is_labelled = labels[:, 0] != -100
+        losses = (other_losses - log_probs.sum(1)).where(is_labelled, 0)  # Equations 18 and 20
         return DiffKSOutput(
-            loss=losses.sum() / (chosen != -100).sum().clamp(min=1),
+            loss=losses.sum() / is_labelled.sum().clamp(min=1),
             selection_logits=logits,
             reply_log_probs=log_probs.detach(),
             turn_losses=losses,
@@ -381,9 +448,11 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
 
         Returns `DiffKSOutput.sequences`, or with `return_dict_in_generate` the whole output.
         """
-        inputs: dict[str, Any] = {"context_ids": context_ids, "knowledge_ids": knowledge_ids, "candidates": candidates}
-        inputs |= {"previous": previous, "candidate_mask": candidate_mask}
-        logits, write = self.score(inputs, max_new_tokens, **options)
+        more = {name: options.pop(name) for name in list(options) if isinstance(options[name], Tensor)}
+        inputs = {"context_ids": context_ids, "knowledge_ids": knowledge_ids, "candidates": candidates, **more}
+        logits, write = self.score(
+            {**inputs, "previous": previous, "candidate_mask": candidate_mask}, max_new_tokens, **options
+        )
         sequences = write(torch.arange(len(logits), device=logits.device), logits.argmax(-1))
         return DiffKSOutput(selection_logits=logits, sequences=sequences) if return_dict_in_generate else sequences
 
@@ -391,13 +460,16 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         """The score stage, which keeps the encoders' states for writing."""
         greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1}
         if unsupported := [name for name, value in options.items() if name not in greedy or value != greedy[name]]:
-            raise ValueError(f"DiffKS decodes greedily, and takes max_new_tokens but not {unsupported[0]}.")
+            name = type(self).__name__.removesuffix("Model")
+            raise ValueError(f"{name} decodes greedily, and takes max_new_tokens but not {unsupported[0]}.")
         limit = self.config.max_reply_tokens if max_new_tokens is None else max_new_tokens
-        ids, candidates, allowed = inputs["knowledge_ids"], inputs["candidates"], inputs.get("candidate_mask")
-        context, knowledge, logits = self._select(inputs["context_ids"], ids, candidates, inputs["previous"], allowed)
+        reading = self.read(inputs)
+        logits = reading.restrict(self.select(reading))
 
         def write(turns: Tensor, chosen: Tensor) -> Tensor:
-            return self._write(context[turns], self._source(knowledge, ids, candidates[turns], chosen), chosen, limit)
+            if self.config.selection_only:
+                return chosen[:, None]
+            return self._write(reading.contexts[turns], self.source(reading, logits, turns, chosen), chosen, limit)
 
         return Scored(logits, write)
 
@@ -408,10 +480,34 @@ class DiffKSModel(CompleteCheckpointMixin, PreTrainedModel):
         banned = [config.pad_token_id, config.unk_token_id, config.bos_token_id]
         columns, active = [chosen], torch.arange(len(chosen), device=chosen.device)
         while len(active) and len(columns) <= limit:
-            states, copy = self.decoder(self._embed(word[:, None]), state, source)
+            states, copy = self.decoder(self.embeddings(self.known(word[:, None])), state, source)
             word = self.decoder.best_word(states[:, 0], copy[:, 0], source.ids, banned)
             columns.append(torch.full_like(chosen, config.pad_token_id).index_put((active,), word))
             state, going = states[:, 0], word != config.eos_token_id
             if not going.all():
                 active, word, state, source = active[going], word[going], state[going], source[going]
         return torch.stack(columns, dim=1)
+
+
+class DiffKSModel(RecurrentModel):
+    """Takes the inputs that `DiffKSProcessor` makes. It scores the whole pool, so its `ranker` is `None`.
+
+    Example:
+        >>> model = DiffKSModel.from_pretrained("runs/diffks")
+        >>> loss = model(**model.processor(dialogue)).loss
+    """
+
+    config: DiffKSConfig
+    config_class = DiffKSConfig
+
+    def __init__(self, config: DiffKSConfig) -> None:
+        super().__init__(config, KnowledgeSelector(config))
+
+    def select(self, reading: Reading) -> Tensor:
+        previous = reading.inputs["previous"]
+        if previous.shape[1] != self.config.history_turns:
+            raise ValueError(
+                f"The processor's history_turns is {previous.shape[1]}, and the model's {self.config.history_turns}."
+            )
+        beta = self.selector(reading.contexts, reading.sentences, reading.inputs["candidates"], previous)
+        return beta + reading.similarity if self.config.contextual_selector else beta

@@ -3,9 +3,10 @@
 import inspect
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import torch
@@ -20,12 +21,13 @@ from .int8_kgd import Int8Drafter
 from .modeling_diffks import ABSENT, DiffKSModel
 from .modeling_genks import HISTORY, NEITHER, GenKSModel
 from .passages_kgd import plausible_scores, rank, shortlist
+from .sentences_kgd import sentence_encoder, stack_vectors
 from .stages_kgd import Choice, EncodedTurn, Ranker, Scorer
 from .turns_kgd import NO_KNOWLEDGE, Passage, Sentence, Turn, cut_passages, find_sentence
+from .vectors_kgd import CONTEXT_MESSAGES
 from .words_kgd import Word, copyable_ids, encode_words, join_words, split_words
 
 _PROMPTS = {"joint": "Select knowledge and reply.", "selection": "Select knowledge.", "reply": "Reply."}
-_CONTEXT_MESSAGES = 3
 _MAX_CHARACTERS_PER_TOKEN = 32
 
 
@@ -276,13 +278,24 @@ def _first_words(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> S
     return split_words(tokenizer, text[: limit * _MAX_CHARACTERS_PER_TOKEN])[:limit]
 
 
+def _said(turn: Turn) -> list[str]:
+    """The messages before a turn. The topic counts as the first."""
+    return [turn.topic] * bool(turn.topic) + [message["content"] or "" for message in turn.history]
+
+
 class DiffKSProcessor(DialogueProcessor, model=DiffKSModel):
     """Encodes turns as word ids that index one table of distinct sentences. Every sentence of a pool is a candidate.
 
     Args:
         tokenizer: A word-level tokenizer, built from the training split.
         history_turns: M, as in the model's config.
+        sentence_encoder: A folder or a Hub id, such as `sentence-transformers/all-MiniLM-L6-v2`, whose mean-pooled
+            vectors are added to the inputs. It is frozen, runs on the CPU, and is named but not held by a checkpoint.
+        selection_only: As in the model's config.
     """
+
+    references: tuple[str, ...] = ("previous",)
+    """The features that, like `candidates`, hold rows of the table. `referred` gives their texts."""
 
     def __init__(
         self,
@@ -291,6 +304,8 @@ class DiffKSProcessor(DialogueProcessor, model=DiffKSModel):
         max_context_tokens: int = 100,
         max_sentence_tokens: int = 40,
         max_reply_tokens: int = 50,
+        sentence_encoder: str | None = None,
+        selection_only: bool = False,
     ) -> None:
         super().__init__(tokenizer)
         require_positive(
@@ -303,12 +318,13 @@ class DiffKSProcessor(DialogueProcessor, model=DiffKSModel):
         self.max_context_tokens = max_context_tokens
         self.max_sentence_tokens = max_sentence_tokens
         self.max_reply_tokens = max_reply_tokens
+        self.sentence_encoder = sentence_encoder
+        self.selection_only = selection_only
 
-    def _context(self, turn: Turn) -> list[int]:
-        """The last three messages, each closed by `</s>`. The topic counts as the first message."""
-        texts = [turn.topic] * bool(turn.topic) + [message["content"] or "" for message in turn.history]
+    def _context(self, texts: Sequence[str]) -> list[int]:
+        """Each message is closed by `</s>`."""
         ids = []
-        for text in texts[-_CONTEXT_MESSAGES:] or [""]:
+        for text in texts or [""]:
             words = encode_words(self.tokenizer, text[-self.max_context_tokens * _MAX_CHARACTERS_PER_TOKEN :])
             ids += [*words.ids, self.tokenizer.eos_token_id]
         return ids[-self.max_context_tokens :]
@@ -317,43 +333,66 @@ class DiffKSProcessor(DialogueProcessor, model=DiffKSModel):
         label, reply = choice.sentence or turn.label(), turn.message["content"]
         if label is None or not choice.allows(label):
             return []
-        if reply is None:
+        if reply is None or self.selection_only:
             return [candidates.index(label)]
         _, copyable = _sentence_ids(self.tokenizer, label.text, self.max_sentence_tokens)
         ids = [copyable.get(word.key, word.id) for word in _first_words(self.tokenizer, reply, self.max_reply_tokens)]
         return [candidates.index(label), *[*ids, self.tokenizer.eos_token_id][: self.max_reply_tokens]]
 
+    def referred(self, turn: Turn) -> dict[str, list[str]]:
+        return {"previous": list(islice((used.text for _, used in turn.recent() if used), self.history_turns))}
+
     def encode_turn(self, turn: Turn, choice: Choice, ranker: Ranker | None = None) -> EncodedTurn:
         """Its features describe a group of turns, here of one, so that a dialogue's turns can share a table."""
-        candidates = [NO_KNOWLEDGE, *turn.pool]
-        previous = list(islice((used for _, used in turn.recent() if used), self.history_turns))
+        candidates, context = [NO_KNOWLEDGE, *turn.pool], _said(turn)[-CONTEXT_MESSAGES:]
         features: dict[str, Any] = {
-            "sentences": [
-                _sentence_ids(self.tokenizer, sentence.text, self.max_sentence_tokens)[0]
-                for sentence in candidates + previous
-            ],
-            "contexts": [self._context(turn)],
-            "candidates": [range(len(candidates))],
-            "previous": [range(len(candidates), len(candidates) + len(previous))],
+            "contexts": [self._context(context)],
             "labels": [self._targets(turn, choice, candidates)],
         }
+        table: list[str] = []
+        for name, texts in {"candidates": [sentence.text for sentence in candidates], **self.referred(turn)}.items():
+            features[name] = [range(len(table), len(table) + len(texts))]
+            table += texts
+        features["sentences"] = [_sentence_ids(self.tokenizer, text, self.max_sentence_tokens)[0] for text in table]
+        if self.sentence_encoder:
+            vectors = sentence_encoder(self.sentence_encoder)([*table, *[""] * CONTEXT_MESSAGES, *context])
+            features |= {"knowledge_vectors": vectors[: len(table)], "context_vectors": vectors[-CONTEXT_MESSAGES:]}
         return EncodedTurn(features | choice.mask(candidates), candidates)
 
     def training_examples(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
         """One example for the whole dialogue, if any of its turns has a target."""
+        if self.sentence_encoder and turns:  # Messages are encoded faster together than as each turn adds one.
+            sentence_encoder(self.sentence_encoder)(_said(turns[-1]))
         encoded = [self.encode_for_training(turn).features for turn in turns]
         labelled = [features for features in encoded if features["labels"][0]]
-        group = _merge(labelled)
+        group = self._merge(labelled)
         return [{**group, "turns": len(labelled), "length": len(group["sentences"])}] if labelled else []
 
+    def _merge(self, groups: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+        """Joins groups of turns into one, whose table holds each sentence once."""
+        table: dict[tuple[tuple[int, ...], bytes | None], int] = {}
+        merged: dict[str, list[Any]] = defaultdict(list)
+        for group in groups:
+            entries = zip_longest(map(tuple, group["sentences"]), group.get("knowledge_vectors", ()))
+            rows = [table.setdefault(entry, len(table)) for entry in entries]
+            for name in ("candidates", *self.references):
+                merged[name] += [[rows[index] for index in indices] for indices in group[name]]
+            for name in ("contexts", "context_vectors", "labels"):
+                merged[name] += group.get(name, ())
+        vectors = [vector for _, vector in table if vector]
+        return {**merged, "sentences": [list(ids) for ids, _ in table], "knowledge_vectors": vectors}
+
     def collate(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
-        group = _merge(features)
+        group = self._merge(features)
         batch = {
             "context_ids": pad(group["contexts"], self.tokenizer.pad_token_id),
             "knowledge_ids": pad(group["sentences"], self.tokenizer.pad_token_id),
-            "candidates": pad(group["candidates"], ABSENT),
+            **{name: pad(group[name], ABSENT) for name in ("candidates", *self.references)},
             "previous": pad(group["previous"], ABSENT, self.history_turns),
         }
+        if self.sentence_encoder:
+            batch["context_vectors"] = stack_vectors(group["context_vectors"]).unflatten(0, (-1, CONTEXT_MESSAGES))
+            batch["knowledge_vectors"] = stack_vectors(group["knowledge_vectors"])
         if any("candidate_mask" in turn for turn in features):
             masks = [turn.get("candidate_mask", []) for turn in features]
             batch["candidate_mask"] = pad(masks, 1, batch["candidates"].shape[1]).bool()
@@ -369,16 +408,3 @@ class DiffKSProcessor(DialogueProcessor, model=DiffKSModel):
         special = set(self.tokenizer.all_special_ids)
         keys = [copied.get(id) or self.tokenizer.convert_ids_to_tokens(id) for id in ids if id not in special]
         return chosen, join_words(keys, source)
-
-
-def _merge(groups: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """Joins groups of DiffKS's turns into one, whose table holds each sentence once."""
-    table: dict[tuple[int, ...], int] = {}
-    merged: dict[str, list[Any]] = {"contexts": [], "candidates": [], "previous": [], "labels": []}
-    for group in groups:
-        rows = [table.setdefault(tuple(sentence), len(table)) for sentence in group["sentences"]]
-        for name in ("candidates", "previous"):
-            merged[name] += [[rows[index] for index in indices] for indices in group[name]]
-        for name in ("contexts", "labels"):
-            merged[name] += group[name]
-    return {**merged, "sentences": [list(sentence) for sentence in table]}

@@ -21,6 +21,9 @@ TRAINERS = {
     "genks": "kgd.training.genks:train_genks",
     "ranker": "kgd.training.ranker:train_ranker",
     "diffks": "kgd.training.diffks:train_diffks",
+    "memnet": "kgd.training.compared_with_diffks:train_memnet",
+    "postks": "kgd.training.compared_with_diffks:train_postks",
+    "slks": "kgd.training.compared_with_diffks:train_slks",
 }
 """What `kgd train NAME` calls, with the flags that follow."""
 

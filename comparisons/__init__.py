@@ -7,8 +7,15 @@ from typing import Any
 
 from transformers import AutoConfig, AutoModel, AutoProcessor
 
+from .memnet import MemNetModel
+from .postks import PostKSModel
+from .slks import SLKSModel
+
 MODELS: list[Any] = [
     # DiffKS, section 4.2
+    MemNetModel,
+    PostKSModel,
+    SLKSModel,
     # GenKS
 ]
 

@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from transformers import AutoConfig
-
-from .. import load, resolve
+from .. import load, read_config, resolve
 from ..checking_kgd import compose, without_content
 from ..configuration_kgd import DialogueConfigMixin
 from ..devices_kgd import choose_device
@@ -82,7 +80,7 @@ def load_system(
     """A baseline by name, a cross-encoder, or a checkpoint's pipeline with these `options`."""
     if name not in _BASELINES and not name.startswith(_STOCK):
         try:
-            config = AutoConfig.from_pretrained(resolve(name), trust_remote_code=False)
+            config = read_config(resolve(name), trust_remote_code=False)
         except OSError as error:
             known = ", ".join([*_BASELINES, f"{_STOCK}TEXT"])
             raise OSError(f"{name} is no baseline ({known}), and no model: {error}") from None

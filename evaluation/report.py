@@ -32,6 +32,8 @@ _INCIDENTAL = {
     "transformers_version",
 }
 _LATER_FIELDS = {"kinds", "matches"}
+_LATER_SETTINGS = {"neighbours", "selection_only", "sentence_encoder", "sentence_encoder_size"}
+"""Left out of a digest while they are off, so that the digests in stored files hold."""
 
 
 def evaluate(
@@ -189,7 +191,11 @@ def model_digest(system: Any) -> str:
         holders += [module.config for module in modules[1:] if module]
         settings = [
             *(
-                {key: value for key, value in holder.to_dict().items() if key not in _INCIDENTAL}
+                {
+                    key: value
+                    for key, value in holder.to_dict().items()
+                    if key not in _INCIDENTAL and (value or key not in _LATER_SETTINGS)
+                }
                 for holder in holders
                 if holder
             ),

@@ -8,7 +8,7 @@ from conftest import ROOT
 
 ROOT_LAYERS = """
     limits dialogue overlap turns words courtesies devices fusion stages configuration checkpoint adapter
-    selecting support checking inputs ranking passages
+    kernels sentences vectors selecting support checking inputs ranking passages
     modeling_diffks modeling_genks decoding int8 processing pipeline auto
 """
 FOLDERS = "files documents retrieval corpora comparisons evaluation publishing training release serving cli"

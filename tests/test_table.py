@@ -113,3 +113,20 @@ def test_bad_arguments_are_refused_by_name(command, splits):
     assert "no dev split" in command("table", "genks", splits, "--splits", "dev", fails=True)
     assert "no train split" in command("table", "genks", SAMPLE, fails=True)
     assert "seeds must be at least 1" in command("table", "genks", splits, "--seeds", 0, fails=True)
+
+
+def test_a_trial_of_the_diffks_table_runs_on_original_files(command, wow_source, tiny_flags, tmp_path):
+    table = ["table", "diffks", "wow", "--source", wow_source, "--output", tmp_path / "out", "--limit", 3]
+    printed = command(*table, "--flags", " ".join([*tiny_flags["diffks"], "--max_reply_tokens 4 --embedding_size 8"]))
+    assert printed == (tmp_path / "out" / "table.md").read_text()
+    assert "The paper's figures are on WoW unseen." in printed
+
+    found = json.loads((tmp_path / "out" / "table.json").read_text())["splits"]["test_unseen"]
+    assert len(found["rows"]) == 14
+    assert all(
+        {"accuracy", "corpus_bleu4", "turn_1_accuracy"} <= row["scores"].keys() for row in found["rows"].values()
+    )
+    assert found["rows"]["fused"]["published"]["accuracy"] == 19.7
+    assert found["claims"][0]["published"] == 2.8
+    configs = {(tmp_path / "out" / name / "seed-1" / "config.json").read_text() for name in found["rows"]}
+    assert len(configs) == 14

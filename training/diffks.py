@@ -1,8 +1,9 @@
 """Trains DiffKS."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,13 @@ from datasets import Dataset, Features, List, Value
 from torch import nn
 from transformers import PreTrainedTokenizerBase, TrainingArguments
 
-from ..configuration_kgd import DiffKSConfig
 from ..corpora.glove import read_glove
 from ..evaluation.predictions import Mode, episodes, predict
 from ..evaluation.scoring import ACCURACY, CORPUS_BLEU, F1, PSEUDO_LABEL_ACCURACY, score
-from ..modeling_diffks import DiffKSModel
+from ..modeling_diffks import DiffKSModel, RecurrentModel
 from ..pipeline_kgd import KnowledgeGroundedDialoguePipeline
 from ..processing_kgd import DiffKSProcessor
+from ..sentences_kgd import sentence_encoder
 from ..turns_kgd import all_turns
 from ..words_kgd import SPECIAL_TOKENS, split_words, word_tokenizer
 from .arguments import RunArguments, option, parse
@@ -35,49 +36,54 @@ _DEFAULTS = {
     "per_device_train_batch_size": 8,
     "metric_for_best_model": "corpus_bleu4",
 }
-_DEMONSTRATION = {"output_dir": "runs/demo-diffks", "per_device_train_batch_size": 2, "save_total_limit": 1}
-_FEATURES = Features(
-    {
-        **dict.fromkeys(["sentences", "contexts", "candidates", "previous", "labels"], List(List(Value("int32")))),
-        **dict.fromkeys(["turns", "length"], Value("int32")),
-    }
-)
+_DEMONSTRATION = {"per_device_train_batch_size": 2, "save_total_limit": 1}
 _COUNTS = Features({"words": List(Value("string")), "counts": List(Value("int32")), "sentences": List(Value("string"))})
 _DIALOGUE_WORD_WEIGHT = 10
 _AVERAGING_BIAS = 3.5
-_MODEL_SETTINGS = (
-    "encoder_size",
-    "decoder_size",
-    "dropout",
-    "selection",
-    "contextual_selector",
-    "differential_selector",
-    "history_turns",
-    "history_weights",
-    "selection_loss_weight",
-    "max_reply_tokens",
-)
-_PROCESSOR_SETTINGS = ("history_turns", "max_context_tokens", "max_sentence_tokens", "max_reply_tokens")
+_PROCESSOR_SETTINGS = {*inspect.signature(DiffKSProcessor).parameters}
 
 
 @dataclass
-class DiffKSArguments(RunArguments):
+class RecurrentArguments(RunArguments):
+    sentence_encoder: str | None = option(None, "A frozen, pretrained one, in place of the GRUs. Not in the paper.")
+    neighbours: int = option(0, "With it, how many sentences on each side of a candidate bear on its score.")
+    selection_only: bool = option(False, "Train no decoder, which is far faster. The model then quotes its sentence.")
+    selection_loss_weight: float = option(1.0, "Lambda: the weight of the selection loss.")
+    vocab_size: int = option(20_000, "The most words in the vocabulary, which is built from the training split.")
+    glove: str | None = option(None, "A GloVe text file to initialise the embeddings from.")
+    embedding_size: int | None = option(None, "The size of --glove's vectors, or else 300.")
+    encoder_size: int = option(200, "The hidden size of each direction of the encoders.")
+    decoder_size: int = option(400, "The hidden size of the decoder.")
+    dropout: float = option(0.5, "Dropout on word embeddings, and on a sentence encoder's vectors.")
+    max_context_tokens: int = option(100, "The context is cut to this many words, from its old end.")
+    max_sentence_tokens: int = option(40, "The model sees this many words of a sentence.")
+    max_reply_tokens: int = option(50, "Replies are cut to this many words.")
+
+    def __post_init__(self) -> None:
+        if self.glove and self.sentence_encoder and self.selection_only:
+            raise ValueError("With --sentence_encoder and --selection_only, there are no word embeddings for --glove.")
+
+    def start(self, model: RecurrentModel) -> None:
+        """Changes a new model's weights, as these flags ask."""
+
+
+@dataclass
+class DiffKSArguments(RecurrentArguments):
     selection: str = field(default="fused", metadata={"choices": ["fused", "disentangled"], "help": "The variant."})
     contextual_selector: bool = option(True, "Turn off for the disentangled model's ablation 'w/o CtxSel'.")
     differential_selector: bool = option(True, "Turn off for the disentangled model's ablation 'w/o DiffSel'.")
     history_turns: int = option(1, "M: how many earlier selections a candidate is compared with.")
     history_weights: list[float] | None = option(None, "Their weights, newest first. Equal by default.")
-    selection_loss_weight: float = option(1.0, "Lambda: the weight of the selection loss.")
-    vocab_size: int = option(20_000, "The most words in the vocabulary, which is built from the training split.")
-    glove: str | None = option(None, "A GloVe text file to initialise the embeddings from.")
-    matched_encoders: bool = option(False, "Start both encoders alike, so they match words at once. Not in the paper.")
-    embedding_size: int | None = option(None, "The size of --glove's vectors, or else 300.")
-    encoder_size: int = option(200, "The hidden size of each direction of the encoders.")
-    decoder_size: int = option(400, "The hidden size of the decoder.")
-    dropout: float = option(0.5, "Dropout on word embeddings.")
-    max_context_tokens: int = option(100, "The context is cut to this many words, from its old end.")
-    max_sentence_tokens: int = option(40, "The model sees this many words of a sentence.")
-    max_reply_tokens: int = option(50, "Replies are cut to this many words.")
+    matched_encoders: bool = option(False, "Start both GRU encoders alike. Not in the paper, and of no known benefit.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.matched_encoders and self.sentence_encoder:
+            raise ValueError("--matched_encoders is for the GRUs, which --sentence_encoder replaces.")
+
+    def start(self, model: RecurrentModel) -> None:
+        if self.matched_encoders:
+            _match_encoders(model)
 
 
 def train_diffks(argv: Sequence[str] | None = None) -> Path:
@@ -92,12 +98,25 @@ def train_diffks(argv: Sequence[str] | None = None) -> Path:
     Example:
         >>> train_diffks(["--dataset_name", "data/mine", "--output_dir", "runs/diffks"])
     """
-    arguments, training, settings = parse(DiffKSArguments, argv, _DEFAULTS, _DEMONSTRATION)
-    config = DiffKSConfig(**{name: getattr(arguments, name) for name in _MODEL_SETTINGS})
-    run = Run("run_diffks.py", arguments, training, settings)
+    return train_recurrent("run_diffks.py", DiffKSModel, DiffKSArguments, argv)
+
+
+def train_recurrent(script: str, model_type: Any, flags: type[RecurrentArguments], argv: Sequence[str] | None) -> Path:
+    """Trains DiffKS, or a system with its encoders and decoder. A flag sets the config's or processor's namesake."""
+    demonstration = {**_DEMONSTRATION, "output_dir": f"runs/demo-{model_type.config_class.model_type}"}
+    arguments, training, settings = parse(flags, argv, _DEFAULTS, demonstration)
+    if arguments.selection_only and training.metric_for_best_model == "corpus_bleu4":
+        training.metric_for_best_model, training.greater_is_better = "loss", False
+    given = {flag: value for flag, value in vars(arguments).items() if value is not None}
+    if encoder := arguments.sentence_encoder:
+        given["sentence_encoder"] = str(Path(encoder).resolve()) if Path(encoder).exists() else encoder
+        given["sentence_encoder_size"] = sentence_encoder(given["sentence_encoder"]).size
+    config_type = model_type.config_class
+    config = config_type(**{each.name: given[each.name] for each in fields(config_type) if each.name in given})
+    run = Run(script, arguments, training, settings)
     tokenizer = build_tokenizer(run.train_dialogues, arguments.vocab_size)
-    processor = DiffKSProcessor(tokenizer, **{name: getattr(arguments, name) for name in _PROCESSOR_SETTINGS})
-    model = _new_model(config, tokenizer, arguments, run.say)
+    processor = model_type.processor_type(tokenizer, **{flag: given[flag] for flag in _PROCESSOR_SETTINGS & {*given}})
+    model = _new_model(model_type, config, tokenizer, arguments, run.say)
     return run.train(DiffKSTrainer(model, processing_class=processor, **run.trainer_arguments))
 
 
@@ -138,16 +157,19 @@ def _count_words(batch: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
 
 
 def _new_model(
-    config: DiffKSConfig, tokenizer: PreTrainedTokenizerBase, arguments: DiffKSArguments, say: Callable[[str], None]
-) -> DiffKSModel:
+    model_type: Any,
+    config: Any,
+    tokenizer: PreTrainedTokenizerBase,
+    arguments: RecurrentArguments,
+    say: Callable[[str], None],
+) -> RecurrentModel:
     ids = tokenizer.get_vocab()
     vectors, size = read_glove(Path(arguments.glove), ids) if arguments.glove else ({}, config.embedding_size)
     if arguments.glove and arguments.embedding_size not in (None, size):
         raise ValueError(f"--embedding_size is {arguments.embedding_size}, and {arguments.glove} has {size}.")
     config.update({"vocab_size": len(ids), "embedding_size": arguments.embedding_size or size})
-    model = DiffKSModel(config)
-    if arguments.matched_encoders:
-        _match_encoders(model)
+    model = model_type(config)
+    arguments.start(model)
     if arguments.glove:
         with torch.no_grad():
             for word, vector in vectors.items():
@@ -158,12 +180,21 @@ def _new_model(
 
 
 @torch.no_grad()
-def _match_encoders(model: DiffKSModel) -> None:
+def _match_encoders(model: RecurrentModel) -> None:
     """With update gates that keep the old state, a GRU averages its words; and two equal ones then measure overlap."""
     for *_, hidden_bias in model.knowledge_encoder.all_weights:
         _, update_gate, _ = hidden_bias.chunk(3)
         update_gate += _AVERAGING_BIAS
     model.context_encoder.load_state_dict(model.knowledge_encoder.state_dict())
+
+
+def _features(processor: DiffKSProcessor) -> Features:
+    tables = ["sentences", "contexts", "candidates", *processor.references, "labels"]
+    return Features(
+        dict.fromkeys(tables, List(List(Value("int32"))))
+        | dict.fromkeys(["context_vectors", "knowledge_vectors"], List(Value("binary")))
+        | dict.fromkeys(["turns", "length"], Value("int32"))
+    )
 
 
 class DiffKSTrainer(TurnTrainer):
@@ -184,11 +215,9 @@ class DiffKSTrainer(TurnTrainer):
         >>> DiffKSTrainer(model, args, dialogues, processing_class=processor).train()
     """
 
-    features = _FEATURES
-
     def __init__(
         self,
-        model: DiffKSModel,
+        model: RecurrentModel,
         args: TrainingArguments | None = None,
         train_dataset: Dataset | None = None,
         eval_dataset: Dataset | None = None,
@@ -196,6 +225,7 @@ class DiffKSTrainer(TurnTrainer):
         **kwargs: Any,
     ) -> None:
         processor = kwargs["processing_class"] = processor_of(model, processing_class)
+        self.features = _features(processor)
         super().__init__(
             model, args, train_dataset, eval_dataset, processor.training_examples, processor.collate, **kwargs
         )
@@ -213,4 +243,6 @@ class DiffKSTrainer(TurnTrainer):
         scores = score(turns, [ACCURACY, PSEUDO_LABEL_ACCURACY, F1, CORPUS_BLEU], intervals=False)
         if self.args.metric_for_best_model == "corpus_bleu4" and "corpus_bleu4" not in scores:
             raise ValueError("No validation turn has a pool and a reply for BLEU: pass --metric_for_best_model loss.")
+        if self.args.metric_for_best_model == "accuracy" and "accuracy" not in scores:
+            raise ValueError("No validation turn has a label: pass --metric_for_best_model pseudo_label_accuracy.")
         return scores

@@ -150,10 +150,9 @@ class Run:
             self._publish(self._repository)
         if self._is_demonstration:
             cpu = " --cpu" if self.training.device.type == "cpu" else ""
-            self.say(
-                "That was only a demonstration. For a real run:\n"
-                f"  accelerate launch{cpu} examples/{self._script} --dataset_name DATA --output_dir OUT"
-            )
+            is_example = self._script.endswith(".py")
+            start = f"accelerate launch{cpu} examples/{self._script}" if is_example else f"kgd train {self._script}"
+            self.say(f"That was only a demonstration. For a real run:\n  {start} --dataset_name DATA --output_dir OUT")
         return self.output
 
     def _publish(self, repository: str) -> None:

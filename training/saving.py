@@ -124,7 +124,7 @@ def describe_run(arguments: Mapping[str, Any], training: TrainingArguments, data
     batch = training.per_device_train_batch_size * training.gradient_accumulation_steps * training.world_size
     shared = {name: value for name, value in training.to_dict().items() if name in _TRAINER_SETTINGS}
     return {
-        "start": public_name(arguments.get("model_name_or_path")),
+        "start": public_name(arguments.get("model_name_or_path") or arguments.get("sentence_encoder")),
         "data": [data or "own"],
         "settings": {**shared, "batch_size": batch, **own},
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
