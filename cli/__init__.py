@@ -19,6 +19,10 @@ _DATA = "a corpus name, a file, a folder of splits or a Hub dataset"
 
 TRAINERS = {
     "genks": "kgd.training.genks:train_genks",
+    "bart": "kgd.training.barts:train_bart",
+    "bart-cls": "kgd.training.barts:train_bart_cls",
+    "bart-fid": "kgd.training.barts:train_bart_fid",
+    "rag": "kgd.training.barts:train_rag",
     "ranker": "kgd.training.ranker:train_ranker",
     "diffks": "kgd.training.diffks:train_diffks",
 }

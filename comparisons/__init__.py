@@ -7,9 +7,18 @@ from typing import Any
 
 from transformers import AutoConfig, AutoModel, AutoProcessor
 
+from .bart import PlainBartModel
+from .bart_cls import BartClassifierModel
+from .fid import FidModel
+from .rag import RagModel
+
 MODELS: list[Any] = [
     # DiffKS, section 4.2
     # GenKS
+    PlainBartModel,
+    BartClassifierModel,
+    FidModel,
+    RagModel,
 ]
 
 for model in MODELS:
