@@ -225,6 +225,17 @@ def test_a_stopped_run_resumes_to_the_same_weights(flags, command, tmp_path):
     torch.testing.assert_close(kgd.load(tmp_path).model.state_dict(), whole)
 
 
+def test_the_table_trains_them_by_their_recipe_and_leaves_out_what_they_do_not_select(
+    command, shared_data, tiny_flags, tmp_path
+):
+    rows = ["bart", "bart-fid", "bart-cls"]
+    table = ["table", "genks", "wow", "--source", shared_data / "wow-original", "--output", tmp_path, "--limit", 2]
+    own = " ".join([*tiny_flags["genks"], "--max_steps 1 --per_device_train_batch_size 2"])
+    [found] = command(*table, "--rows", *rows, "--ranker", "none", "--flags", own, "--json")["splits"].values()
+    assert [row for row in rows if "accuracy" in found["rows"][row]["scores"]] == ["bart-cls"]
+    assert all({"f1", "perplexity"} <= found["rows"][row]["scores"].keys() for row in rows)
+
+
 def test_bad_input_is_named(folders, flags, command, tmp_path, genks_folder, tiny_ranker):
     def error(*arguments):
         return command(*arguments, "--output_dir", tmp_path, fails=True)

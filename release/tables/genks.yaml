@@ -16,7 +16,17 @@ metrics:
   embedding_extrema: Extrema
   embedding_greedy: Greedy
 rows:
-  genks: {label: GenKS, train: genks, recipe: genks, ranker: true}
-  no-hyperlinks: {label: GenKS w/o hyperlinks, train: genks --no_hyperlinks, recipe: genks, ranker: true}
+  bart: {label: BART, train: bart, recipe: bart, without: [accuracy]}
+  bart-fid: {label: BART-FiD, train: bart-fid, recipe: bart, ranker: true, without: [accuracy]}
+  rag: {label: RAG, train: rag, recipe: bart, without: [accuracy]}
+  bart-cls: {label: BART with a classification head, train: bart-cls, recipe: bart, ranker: true}
+  genks: {label: GenKS, train: genks --no_pointer --no_focus --no_balance_losses, recipe: genks, ranker: true}
+  no-hyperlinks:
+    label: GenKS w/o hyperlinks
+    train: genks --no_pointer --no_focus --no_balance_losses --no_hyperlinks
+    recipe: genks
+    ranker: true
 claims:
+  - {better: genks, than: bart-cls}
   - {better: genks, than: no-hyperlinks}
+  - {better: genks, than: bart, metric: f1}
