@@ -7,8 +7,12 @@ from typing import Any
 
 from transformers import AutoConfig, AutoModel, AutoProcessor
 
+from .bart import PlainBartModel
+from .bart_cls import BartClassifierModel
+from .fid import FidModel
 from .memnet import MemNetModel
 from .postks import PostKSModel
+from .rag import RagModel
 from .slks import SLKSModel
 
 MODELS: list[Any] = [
@@ -17,6 +21,10 @@ MODELS: list[Any] = [
     PostKSModel,
     SLKSModel,
     # GenKS
+    PlainBartModel,
+    BartClassifierModel,
+    FidModel,
+    RagModel,
 ]
 
 for model in MODELS:
