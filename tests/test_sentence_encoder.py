@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 import torch
 from test_diffks import TURNS, labelled, user
@@ -59,17 +61,26 @@ def test_untrained_it_quotes_the_sentence_that_was_asked_for(new_model):
     assert not any(name.startswith(("decoder", "embeddings")) for name in model.state_dict())
 
 
-def test_neighbours_can_choose_the_sentence_after_the_last_reply(new_model):
-    model, processor = new_model(selection="disentangled", neighbours=1)
-    model.vectors.window.data[0, 1] = torch.tensor([1e3, 0, 0])
-    turns = [{"documents": [{"sentences": POOL}], "messages": [labelled(text), user("and")]} for text in POOL[:-1]]
-    assert model(**processor(turns)).selection_logits.argmax(1).tolist() == [2, 3, 4]
+def test_neighbours_learn_to_go_on_from_the_last_reply_in_any_order(new_model):
+    def turns(pool):
+        asked = [[labelled(before), user("and"), labelled(after, after)] for before, after in pairwise(pool)]
+        return [{"documents": [{"sentences": pool}], "messages": messages} for messages in asked]
+
+    model, processor = new_model(
+        selection_only=True, selection="disentangled", differential_selector=False, neighbours=1
+    )
+    inputs, optimiser = processor(turns(POOL)), torch.optim.Adam(model.vectors.surroundings.parameters(), 0.02)
+    for _ in range(60):
+        model(**inputs).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    assert model(**processor(turns(POOL[::-1]))).selection_logits.argmax(1).tolist() == [2, 3, 4]
 
 
 @pytest.mark.parametrize("selection", ["fused", "disentangled"])
 def test_batch_company_changes_nothing_and_every_parameter_learns(new_model, selection):
     model, processor = new_model(selection=selection, neighbours=2)
-    torch.nn.init.normal_(model.vectors.window, std=0.1)
+    torch.nn.init.normal_(model.vectors.surroundings.weights, std=0.1)
     together = model(**processor(TURNS))
     for row, turn in enumerate(TURNS):
         torch.testing.assert_close(together.turn_losses[row], model(**processor(turn)).loss)
@@ -88,6 +99,6 @@ def test_the_recipe_trains_and_its_checkpoint_is_scored(train, command, tiny_ran
     folder = train("diffks", "--recipe diffks-minilm --max_steps 2 --sentence_encoder", tiny_ranker)
     chat = kgd.load(folder)
     assert chat.model.config.sentence_encoder_size == 32
-    assert chat.model.vectors.window.any() and chat.model.vectors.correction.any()
+    assert chat.model.vectors.surroundings.weights.any() and chat.model.vectors.correction.any()
     report = command("evaluate", folder, SAMPLE, "--limit", 8, "--json")
     assert report["copy_rate"] == 100 and "perplexity" not in report

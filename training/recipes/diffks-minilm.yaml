@@ -1,5 +1,5 @@
 # Not the paper's: a small DiffKS over a frozen MiniLM, which quotes its sentence. Add --dataset_name.
-# Its settings were chosen on doc2dial's validation split.
+# Its settings were chosen on held-out pages of doc2dial's training and validation splits.
 sentence_encoder: sentence-transformers/all-MiniLM-L6-v2
 neighbours: 3
 selection_only: true
