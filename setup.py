@@ -3,7 +3,7 @@
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
-LAYERS = "files documents retrieval corpora evaluation publishing training release serving"
+LAYERS = "files documents retrieval corpora comparisons evaluation publishing training release serving"
 
 
 class BuildWithoutSetup(build_py):
@@ -20,6 +20,7 @@ setup(
         "kgd": ["py.typed", "starter/*", "starter/ranker/*"],
         "kgd.files": ["sample.jsonl"],
         "kgd.training": ["recipes/*.yaml"],
+        "kgd.release": ["tables/*.yaml"],
         "kgd.publishing": ["*.md"],
         "kgd.serving": ["page/*"],
     },

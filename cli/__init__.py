@@ -20,6 +20,20 @@ _ALLOW_HOST = "a name that the server is reached by, besides localhost and IP ad
 _SCRIPTS = ("genks", "ranker", "diffks")
 _DATA = "a corpus name, a file, a folder of splits or a Hub dataset"
 
+TRAINERS = {
+    "genks": "kgd.training.genks:train_genks",
+    "bart": "kgd.training.barts:train_bart",
+    "bart-cls": "kgd.training.barts:train_bart_cls",
+    "bart-fid": "kgd.training.barts:train_bart_fid",
+    "rag": "kgd.training.barts:train_rag",
+    "ranker": "kgd.training.ranker:train_ranker",
+    "diffks": "kgd.training.diffks:train_diffks",
+    "memnet": "kgd.training.compared_with_diffks:train_memnet",
+    "postks": "kgd.training.compared_with_diffks:train_postks",
+    "slks": "kgd.training.compared_with_diffks:train_slks",
+}
+"""What `kgd train NAME` calls, with the flags that follow."""
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("kgd", description="Knowledge-grounded dialogue with GenKS and DiffKS.")
@@ -92,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_reading_flags(add)
 
     train = commands.add_parser("train", help="train a model: `kgd train genks --help` lists the flags")
-    train.add_argument("script", choices=_SCRIPTS)
+    train.add_argument("script", choices=TRAINERS)
     train.add_argument("flags", nargs=argparse.REMAINDER)
 
     add = command("evaluate", "score a model or a baseline on a split").add_argument
@@ -126,6 +140,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--data", metavar="DATA", help=f"{_DATA}; needed if no file is from `kgd evaluate`")
     add("--split", help="of --data (default: test)")
     add("--plot", type=Path, metavar="IMAGE", help="draw accuracy by turn into a .png, .svg or .pdf file")
+
+    add = command("table", "train and score every row of a paper's table; run it again to resume").add_argument
+    add("paper", metavar="{diffks,genks,FILE}", help="a paper, or a YAML file of rows")
+    add("data", metavar="DATA", help="a corpus name, a folder of splits or a Hub dataset")
+    add("--output", type=Path, metavar="DIR", help="for the models and the table (default: runs/PAPER-DATA)")
+    add("--source", type=Path, metavar="PATH", help="the corpus's original folder or archive (default: download it)")
+    add("--rows", nargs="+", default=(), metavar="NAME", help="default: all")
+    add("--splits", nargs="+", default=(), metavar="NAME", help="default: every test split")
+    add("--seeds", type=int, default=1, metavar="N", help="train each row N times (default: 1)")
+    add("--limit", type=int, metavar="N", help="a trial: train for one epoch on N dialogues, and score N turns")
+    add("--flags", default="", metavar="'FLAGS'", help="more training flags for every row: --flags='--bf16'")
+    add("--ranker", metavar="MODEL", help="for the rows that use one, or none (default: train one)")
+    add("--ranker-flags", default="", metavar="'FLAGS'", help="more flags for training the ranker")
+    add("--history", choices=modes, help="as for evaluate (default: as the paper's authors test)")
+    add("--no-reply", dest="reply", action="store_false", help="score selection alone, which is faster")
+    add("--glove", metavar="FILE", help="word vectors for the embedding metrics")
+    add("--device", help=f"for scoring, {_DEVICE}")
 
     add = command("publish", "upload a checkpoint and its model card to the Hub, in one commit").add_argument
     add("checkpoint", metavar="CHECKPOINT", help="a folder, or starter")

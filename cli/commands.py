@@ -8,8 +8,10 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from . import TRAINERS
 from .terminal import printable
 
 Outcome = tuple[dict[str, Any], Callable[[dict[str, Any]], str]]
@@ -98,12 +100,22 @@ def _release(**arguments: Any) -> Outcome:
         return release(**arguments, flags=flags), format_release
 
 
+def _table(flags: str, ranker_flags: str, **arguments: Any) -> Outcome:
+    from kgd.release.table import table
+    from kgd.release.typesetting import markdown
+
+    trainers = {name: resolve_name(function) for name, function in TRAINERS.items()}
+    with redirect_stdout(sys.stderr):  # Trainer prints its log.
+        return table(**arguments, trainers=trainers, flags=_split(flags), ranker_flags=_split(ranker_flags)), markdown
+
+
 _COMMANDS: dict[str, Callable[..., Outcome]] = {
     "index": _index,
     "prepare": _prepare,
     "teach": _teach,
     "evaluate": _evaluate,
     "compare": _compare,
+    "table": _table,
     "publish": _publish,
     "release": _release,
 }
@@ -117,8 +129,7 @@ def run(name: str, arguments: dict[str, Any], as_json: bool) -> None:
     elif name in ("serve", "mcp"):
         getattr(import_module(".serve", __package__), name)(**arguments)
     elif name == "train":
-        script = arguments["script"]
-        getattr(import_module(f"kgd.training.{script}"), f"train_{script}")(arguments["flags"])
+        resolve_name(TRAINERS[arguments["script"]])(arguments["flags"])
     else:
         result, as_text = _COMMANDS[name](**arguments)
         print(json.dumps(result) if as_json else printable(as_text(result)))

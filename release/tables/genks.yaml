@@ -1,0 +1,32 @@
+# The systems of Sun et al. (2023). The paper's tables were not at hand, so no row has published figures.
+title: GenKS and the systems that it is compared with
+history: gold
+metrics:
+  accuracy: ACC
+  multi_reference_accuracy: ACC, any reference
+  pseudo_label_accuracy: ACC, pseudo-labels
+  perplexity: PPL
+  f1: F1
+  knowledge_f1: KF1
+  pseudo_label_knowledge_f1: KF1, pseudo-labels
+  sentence_bleu4: BLEU-4
+  rouge1_f: ROUGE-1
+  rouge2_f: ROUGE-2
+  embedding_average: Average
+  embedding_extrema: Extrema
+  embedding_greedy: Greedy
+rows:
+  bart: {label: BART, train: bart, recipe: bart, without: [accuracy]}
+  bart-fid: {label: BART-FiD, train: bart-fid, recipe: bart, ranker: true, without: [accuracy]}
+  rag: {label: RAG, train: rag, recipe: bart, without: [accuracy]}
+  bart-cls: {label: BART with a classification head, train: bart-cls, recipe: bart, ranker: true}
+  genks: {label: GenKS, train: genks --no_pointer --no_focus --no_balance_losses, recipe: genks, ranker: true}
+  no-hyperlinks:
+    label: GenKS w/o hyperlinks
+    train: genks --no_pointer --no_focus --no_balance_losses --no_hyperlinks
+    recipe: genks
+    ranker: true
+claims:
+  - {better: genks, than: bart-cls}
+  - {better: genks, than: no-hyperlinks}
+  - {better: genks, than: bart, metric: f1}
