@@ -1,5 +1,6 @@
 """Transformer layers with 8-bit matrix products, as ONNX Runtime graphs that are written straight from the weights."""
 
+import importlib
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -31,15 +32,13 @@ class FeedForward(NamedTuple):
     norm: nn.LayerNorm
 
 
-def _import_runtime() -> tuple[Any, Any]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
+def _imported(name: str) -> Any:
+    """`onnx` is slow to import, and only writing a graph needs it."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The runtime reads it on import.
     try:
-        import onnx
-        import onnxruntime
+        return importlib.import_module(name)
     except ImportError:
         raise ImportError("The fast option needs ONNX Runtime: pip install onnx onnxruntime") from None
-    onnxruntime.disable_telemetry_events()  # In case the program had imported it already.
-    return onnx, onnxruntime
 
 
 class Graph:
@@ -48,7 +47,7 @@ class Graph:
     def __init__(self, heads: int, activation: str, levels: int | None = None) -> None:
         if activation not in _ACTIVATIONS:
             raise ValueError(f"The fast option runs {' and '.join(_ACTIVATIONS)} activations, not {activation}.")
-        self.onnx, _ = _import_runtime()
+        self.onnx = _imported("onnx")
         self.heads, self.activation = heads, _ACTIVATIONS[activation]
         self.levels = levels or weight_levels()
         self.nodes: list[Any] = []
@@ -119,7 +118,8 @@ class Graph:
 
 def open_session(graph: bytes | Path, threads: int | None = None) -> Session:
     """By default it runs on as many threads as torch does."""
-    _, runtime = _import_runtime()
+    runtime = _imported("onnxruntime")
+    runtime.disable_telemetry_events()  # In case the program had imported it already.
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads or torch.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Or it would take torch's cores.
@@ -134,15 +134,35 @@ def open_session(graph: bytes | Path, threads: int | None = None) -> Session:
     return run
 
 
+def _open_kept(write: Callable[[], bytes], file: Path | None, threads: int | None = None) -> Session:
+    if file is None:
+        return open_session(write(), threads)
+    if not file.exists():
+        (partial := file.with_suffix(f".{os.getpid()}")).write_bytes(write())
+        partial.replace(file)
+    try:
+        return open_session(file, threads)
+    except Exception as error:  # The runtime's own errors have no other base.
+        raise OSError(f"{file} is damaged: {error}") from None
+
+
+def session_for(name: str, write: Callable[[], bytes], folder: Path | None, threads: int | None = None) -> Session:
+    """With a `folder`, the graph is written only once, and kept there under its `name`."""
+    return _open_kept(write, folder and folder / f"{name}-{weight_levels(folder)}.onnx", threads)
+
+
 @cache
-def weight_levels() -> int:
+def weight_levels(folder: Path | None = None) -> int:
     """x86 CPUs without VNNI add pairs of products in 16 bits, which full 8-bit weights overflow. They get 7 bits."""
-    size = 64
-    layer = nn.Linear(size, size, bias=False, device="meta")
-    layer.weight = nn.Parameter(torch.ones(size, size))
-    graph = Graph(1, "relu", levels=127)
-    [sums] = open_session(graph.written(*graph.linear(graph.input(), layer)))(torch.ones(size, size))
-    return 127 if sums.round().eq(size).all() else 63
+    ones = torch.ones(64, 64)
+
+    def write() -> bytes:
+        graph, layer = Graph(1, "relu", levels=127), nn.Linear(*ones.shape, bias=False, device="meta")
+        layer.weight = nn.Parameter(ones)
+        return graph.written(*graph.linear(graph.input(), layer))
+
+    [sums] = _open_kept(write, folder and folder / "probe.onnx")(ones)
+    return 127 if sums.round().eq(len(ones)).all() else 63
 
 
 def _bert_parts(layer: Any) -> tuple[Attention, FeedForward]:
@@ -160,9 +180,12 @@ def _distilbert_parts(layer: Any) -> tuple[Attention, FeedForward]:
 class Int8Encoder:
     """A BERT or a DistilBERT. With `first_only`, its last layer is computed for the first token alone."""
 
-    def __init__(self, model: PreTrainedModel, first_only: bool = False) -> None:
-        self.base, config = model.base_model, model.config
-        if config.model_type == "bert":
+    def __init__(self, model: PreTrainedModel, first_only: bool = False, graphs: Path | None = None) -> None:
+        self.base = model.base_model
+        self._run = session_for(model.config.model_type, lambda: self._graph(first_only), graphs, threads=1)
+
+    def _graph(self, first_only: bool) -> bytes:
+        if (config := self.base.config).model_type == "bert":
             layers, activation = list(map(_bert_parts, self.base.encoder.layer)), config.hidden_act
         else:
             layers, activation = list(map(_distilbert_parts, self.base.transformer.layer)), config.activation
@@ -170,7 +193,7 @@ class Int8Encoder:
         states = graph.input()
         for layer in layers:
             states = graph.encoder_layer(states, *layer, first_only=first_only and layer is layers[-1])
-        self._run = open_session(graph.written(states), threads=1)
+        return graph.written(states)
 
     @staticmethod
     def runs(model: PreTrainedModel) -> bool:
@@ -185,6 +208,8 @@ class Int8Encoder:
         read = ("input_ids", "token_type_ids") if self.base.config.model_type == "bert" else ("input_ids",)
         embedded = self.base.embeddings(**{name: inputs[name] for name in read if name in inputs})
         lengths = inputs["attention_mask"].sum(1).tolist()
+        longest_first = sorted(range(len(lengths)), key=lambda row: -lengths[row])
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            rows = list(pool.map(lambda row, length: self._run(row[None, :length])[0][0], embedded.detach(), lengths))
+            jobs = {row: pool.submit(self._run, embedded.detach()[None, row, : lengths[row]]) for row in longest_first}
+        rows = [jobs[row].result()[0][0] for row in range(len(lengths))]
         return nn.utils.rnn.pad_sequence(rows, batch_first=True).to(embedded.dtype)

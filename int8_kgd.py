@@ -1,14 +1,13 @@
 """`fast=True`: GenKS and its ranker in 8 bits."""
 
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .decoding_kgd import Drafter, Layers, beyond_greedy
-from .graphs_kgd import Attention, FeedForward, Graph, Int8Encoder, Session, open_session, weight_levels
+from .graphs_kgd import Attention, FeedForward, Graph, Int8Encoder, session_for
 from .modeling_genks import GenKSModel
 from .ranking_kgd import PassageRanker
 from .stages_kgd import Scored
@@ -26,20 +25,9 @@ def _bart_parts(layer: Any) -> tuple[Attention, FeedForward]:
 class Int8Layers(Layers):
     def __init__(self, model: GenKSModel) -> None:
         super().__init__(model)
-        self._encoder = self._session("encoder", self._encoder_graph)
-        self._decoder = self._session("decoder", self._decoder_graph)
-        self._words = self._session("words", self._words_graph)
-
-    def _session(self, name: str, write: Callable[[], bytes]) -> Session:
-        if self.model.graphs is None:
-            return open_session(write())
-        if not (kept := self.model.graphs / f"{name}-{weight_levels()}.onnx").exists():
-            (partial := kept.with_suffix(f".{os.getpid()}")).write_bytes(write())
-            partial.replace(kept)
-        try:
-            return open_session(kept)
-        except Exception as error:  # The runtime's own errors have no other base.
-            raise OSError(f"{kept} is damaged: {error}") from None
+        self._encoder = session_for("encoder", self._encoder_graph, model.graphs)
+        self._decoder = session_for("decoder", self._decoder_graph, model.graphs)
+        self._words = session_for("words", self._words_graph, model.graphs)
 
     def _words_graph(self) -> bytes:
         graph = Graph(1, self.model.config.activation_function)
@@ -92,7 +80,7 @@ class Int8Layers(Layers):
 class Int8Ranker(PassageRanker):
     def __init__(self, ranker: PassageRanker) -> None:
         super().__init__(ranker.model, ranker.tokenizer)
-        self._encoder = Int8Encoder(self.model, first_only=not (self.scores_sentences or self.fusion))
+        self._encoder = Int8Encoder(self.model, not (self.scores_sentences or self.fusion), ranker.graphs)
 
     def logits_by_length(self, inputs: Mapping[str, Tensor], model: nn.Module | None = None) -> Tensor:
         states = self._encoder(inputs)

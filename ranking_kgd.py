@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -75,6 +76,9 @@ class PassageRanker:
         >>> ranker = PassageRanker.from_pretrained("cross-encoder/ms-marco-MiniLM-L6-v2")
         >>> scores = ranker("Where is tea from?", ["Tea is from China.", "Bees make honey."])
     """
+
+    graphs: Path | None = None
+    """As for `GenKSModel`."""
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         if model.config.num_labels != 1:

@@ -16,9 +16,12 @@ from kgd.devices_kgd import choose_device
 from kgd.documents.notices import skipped_lines
 from kgd.files import SAMPLE
 from kgd.retrieval import DEFAULT_EMBEDDER, Collection, TransformerEmbedder
-from kgd.serving.prepared import load_prepared
+from kgd.serving.prepared import load_prepared, load_prepared_embedder
 
 from .terminal import printable
+
+_SOON_EMBEDDED = 64
+"""So few passages are worth a second's wait."""
 
 
 def note(text: str) -> None:
@@ -63,7 +66,7 @@ def load_embedder(name: str | None, device: str | None = None, fast: bool = Fals
     hide_loading_bars()
     embedder = TransformerEmbedder(name or DEFAULT_EMBEDDER, choose_device(device, fast), fast)
     try:
-        embedder.load()
+        load_prepared_embedder(embedder) if fast else embedder.load()
     except OSError:
         if name:
             raise
@@ -101,7 +104,7 @@ def open_collection(
         note(line)
     size = f"{counted(len(collection.files), 'file')}: {counted(len(collection), 'passage')}"
     note(f"Read {size}." if index is None else f"The index holds {size}.")
-    if not collection.wait(1):
+    if not collection.wait(1 if len(collection) <= _SOON_EMBEDDED else 0):
         note("They are being embedded, and until then are searched by words alone. --index would keep the vectors.")
     return collection
 

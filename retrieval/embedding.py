@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from huggingface_hub import try_to_load_from_cache
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils import cached_file
 
@@ -63,14 +64,15 @@ class TransformerEmbedder:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.name, self._device, self._fast)
 
-    def load(self) -> None:
-        """Downloads and reads the model, if that is still to do."""
+    def load(self, graphs: Path | None = None) -> None:
+        """Downloads and reads the model, if that is still to do. With `fast`, the folder `graphs` keeps its graph."""
         with self._lock:
             if self._model is not None:
                 return
             try:
-                self._tokenizer = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
-                model = AutoModel.from_pretrained(self.name, trust_remote_code=False, dtype=torch.float32)
+                source = {"revision": self._downloaded_commit(), "trust_remote_code": False}
+                self._tokenizer = AutoTokenizer.from_pretrained(self.name, **source)
+                model = AutoModel.from_pretrained(self.name, dtype=torch.float32, **source)
             except (OSError, ValueError) as error:
                 raise OSError(f"The embedding model {self.name} did not load: {error}") from None
             is_e5 = re.search(r"\be5\b", Path(self.name).name, re.IGNORECASE)
@@ -78,12 +80,17 @@ class TransformerEmbedder:
             self._prompts = prompts or (_E5_PROMPTS if is_e5 else {})
             self._pools_first = self._settings("1_Pooling/config.json").get("pooling_mode_cls_token", False)
             self._max_length = min(512, self._tokenizer.model_max_length, model.config.max_position_embeddings)
-            self._rounded = Int8Encoder(model) if self._fast and Int8Encoder.runs(model) else None
+            self._rounded = Int8Encoder(model, graphs=graphs) if self._fast and Int8Encoder.runs(model) else None
             self._model = model.to(self._device)
+
+    def _downloaded_commit(self) -> str | None:
+        """Keeping to it spares asking the Hub about each file, and keeps new vectors comparable with stored ones."""
+        config = None if Path(self.name).is_dir() else try_to_load_from_cache(self.name, "config.json")
+        return Path(config).parent.name if isinstance(config, str) else None
 
     def _settings(self, file: str) -> dict[str, Any]:
         try:
-            return json.loads(Path(cached_file(self.name, file)).read_text(encoding="utf-8"))
+            return json.loads(Path(cached_file(self.name, file, revision=self._downloaded_commit())).read_bytes())
         except OSError:
             return {}
 

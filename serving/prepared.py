@@ -1,6 +1,6 @@
-"""A model that is ready for 8 bits, kept in the Hugging Face cache so that a command starts sooner, in less memory.
+"""Models that are ready for 8 bits, kept in the Hugging Face cache so that a command starts sooner, in less memory.
 
-Its weights are merged with any base already, so they are mapped from the file, and only those in use are ever read.
+Weights are merged with any base already, so they are mapped from the file, and only those in use are ever read.
 """
 
 import gc
@@ -8,15 +8,19 @@ import hashlib
 import os
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants
 from transformers import AutoConfig
+from transformers.utils import cached_file
 
 from .. import KnowledgeGroundedDialoguePipeline, load, resolve
 from ..checkpoint_kgd import TASK
+from ..retrieval import TransformerEmbedder
 
 _MOST_KEPT = 2
 _CHECKPOINT = "checkpoint"
@@ -25,26 +29,37 @@ _CHECKPOINT = "checkpoint"
 def load_prepared(model: str, **options: Any) -> KnowledgeGroundedDialoguePipeline:
     """What `load(model, fast=True, **options)` gives. That serves if the cache fails, and names other faults."""
     if (source := Path(resolve(model))).is_dir():
-        with suppress(OSError, ValueError):
-            return _load_kept(source, Path(constants.HF_ASSETS_CACHE, "kgd", "prepared", _fingerprint(source)), options)
+        with suppress(OSError, ValueError), _kept("prepared", source, partial(_prepare, source)) as folder:
+            loaded = load(folder / _CHECKPOINT if (folder / _CHECKPOINT).exists() else source, device="cpu").model
+            loaded.name_or_path = os.fspath(source)
+            _keep_graphs(loaded, folder)
+            return KnowledgeGroundedDialoguePipeline(loaded, task=TASK, device="cpu", fast=True, **options)
     return load(model, fast=True, **options)
 
 
-def _load_kept(source: Path, folder: Path, options: dict[str, Any]) -> KnowledgeGroundedDialoguePipeline:
+def load_prepared_embedder(embedder: TransformerEmbedder) -> None:
+    """Does what its `load` does, which likewise serves if the cache fails."""
+    with suppress(OSError), _kept("embedders", _downloaded(embedder.name), lambda _: None) as folder:
+        embedder.load(graphs=folder)
+    embedder.load()
+
+
+@contextmanager
+def _kept(kind: str, source: Path, fill: Callable[[Path], None]) -> Iterator[Path]:
+    """The folder for `source` as it now stands. One that proves damaged is removed."""
+    folder = Path(constants.HF_ASSETS_CACHE, "kgd", kind, _fingerprint(source))
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent.parent) as scratch:
             (made := Path(scratch, "made")).mkdir()
-            _prepare(source, made)
+            fill(made)
             for stale in sorted(folder.parent.iterdir(), key=lambda kept: -kept.stat().st_mtime)[_MOST_KEPT - 1 :]:
                 shutil.rmtree(stale, ignore_errors=True)
             made.rename(folder)
         gc.collect()
     os.utime(folder)
     try:
-        model = load(folder / _CHECKPOINT if (folder / _CHECKPOINT).exists() else source, device="cpu").model
-        model.graphs, model.name_or_path = folder, os.fspath(source)
-        return KnowledgeGroundedDialoguePipeline(model, task=TASK, device="cpu", fast=True, **options)
+        yield folder
     except OSError:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -52,12 +67,22 @@ def _load_kept(source: Path, folder: Path, options: dict[str, Any]) -> Knowledge
 
 def _prepare(source: Path, folder: Path) -> None:
     model = load(source, device="cpu").model
-    model.graphs = folder
+    _keep_graphs(model, folder)
     model.processor.scorer(model, True)
     if getattr(AutoConfig.from_pretrained(source, trust_remote_code=False), "adapter_base", None):
-        if model.config.checker != "checker":  # One that is only named is in the cache already.
-            model.checker = None
+        if (checker := model.config.checker) not in (None, "checker"):  # One that is only named needs no second copy.
+            model.checker, model.config.checker = None, os.fspath(_downloaded(checker))
         model.save_pretrained(folder / _CHECKPOINT)
+
+
+def _keep_graphs(model: Any, folder: Path) -> None:
+    model.graphs = folder
+    if model.ranker and model.config.ranker == "ranker":  # One that is only named can change unseen.
+        model.ranker.graphs = folder
+
+
+def _downloaded(name: str) -> Path:
+    return Path(cached_file(name, "config.json", local_files_only=True)).parent.absolute()
 
 
 def _fingerprint(source: Path) -> str:
