@@ -94,6 +94,18 @@ def test_a_cache_that_cannot_be_written_only_costs_time(genks_folder, tmp_path, 
     assert ask(genks_folder, "--fast") == from_python(genks_folder, fast=True)
 
 
+def test_the_embedders_graph_is_kept_and_one_that_is_damaged_is_made_again(
+    genks_folder, tiny_ranker, ask, tmp_path, kept
+):
+    first = ask(genks_folder, "--fast", "--embedder", tiny_ranker)
+    [graph] = tmp_path.glob("assets/kgd/embedders/*/*bert-*.onnx")
+    whole = graph.read_bytes()
+    graph.write_bytes(whole[:100])
+    for _ in range(2):
+        assert ask(genks_folder, "--fast", "--embedder", tiny_ranker) == within_rounding(first)
+    assert graph.read_bytes() == whole
+
+
 def test_vectors_in_8_bits_are_near_the_exact_ones_whatever_the_batch(tiny_ranker):
     texts = ["tea", "the tea of it " * 400, "", "a river in spring"]
     exact, fast = (TransformerEmbedder(tiny_ranker, fast=fast) for fast in (False, True))
