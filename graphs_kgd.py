@@ -157,7 +157,7 @@ def weight_levels(folder: Path | None = None) -> int:
     ones = torch.ones(64, 64)
 
     def write() -> bytes:
-        graph, layer = Graph(1, "relu", levels=127), nn.Linear(*ones.shape, bias=False, device="meta")
+        graph, layer = Graph(1, "relu", levels=127), nn.Linear(64, 64, bias=False, device="meta")
         layer.weight = nn.Parameter(ones)
         return graph.written(*graph.linear(graph.input(), layer))
 

@@ -36,7 +36,7 @@ class _Linear(Function):
         return _product(inputs, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), needed, gradient = ctx.saved_tensors, ctx.needs_input_grad, gradient.contiguous()
         return (
             _product(gradient, weight.T) if needed[0] else None,
@@ -59,7 +59,7 @@ class GRUStep(Function):
         return torch.lerp(new, state, update)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         gates, recalled, new, state = ctx.saved_tensors
         (reset, update), split = gates.chunk(2, dim=1), gates.shape[1]
         to_state, to_input = gradient * update, gradient.new_empty(len(state), 3 * state.shape[1])
@@ -83,7 +83,7 @@ class PickAndTotal(Function):
         return logits.gather(1, columns), logits.amax(1) - chances.amax(1).log()
 
     @staticmethod
-    def backward(ctx: Any, of_picked: Tensor, of_total: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, of_picked: Tensor, of_total: Tensor) -> tuple[Tensor, None]:
         chances, columns = ctx.saved_tensors
         return (chances * of_total[:, None]).scatter_add_(1, columns, of_picked), None
 

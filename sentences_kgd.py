@@ -24,7 +24,7 @@ class SentenceEncoder:
         self.model = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32).eval()
         for layer in self.model.modules():
             if isinstance(layer, torch.nn.Linear):
-                layer.forward = partial(linear, weight=layer.weight, bias=layer.bias)  # type: ignore[assignment]
+                layer.forward = partial(linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
         self.size: int = self.model.config.hidden_size
         self._known: OrderedDict[str, bytes] = OrderedDict()
 

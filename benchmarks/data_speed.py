@@ -39,7 +39,8 @@ def encoded(model: str, file: Path) -> tuple[Any, Any]:
     if model == "GenKS":
         processor, features = kgd.GenKSProcessor.from_backbone("facebook/bart-base"), genks._FEATURES
     else:
-        processor, features = kgd.DiffKSProcessor(diffks.build_tokenizer(run.train_dialogues, 20_000)), diffks._FEATURES
+        processor = kgd.DiffKSProcessor(diffks.build_tokenizer(run.train_dialogues, 20_000))
+        features = diffks._features(processor)
     examples = encode_turns(run.train_dialogues, processor.training_examples, features, False, None, "training")
     return processor, with_fillers(examples, 1)
 

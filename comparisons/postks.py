@@ -62,7 +62,7 @@ class PostKSModel(ComparedModel):
 class PostKSProcessor(DiffKSProcessor, model=PostKSModel):
     """DiffKS's inputs, and the turn's own `reply` as a row of the table. At inference it is the empty sentence."""
 
-    references = ("previous", "reply")
+    references: tuple[str, ...] = ("previous", "reply")
 
     def referred(self, turn: Turn) -> dict[str, list[str]]:
         return {**super().referred(turn), "reply": [turn.message["content"] or ""]}

@@ -71,7 +71,7 @@ def _apart(memory: Memory) -> Memory:
 def _pretrained_bert(name: str | os.PathLike[str]) -> BertModel:
     """The BERT inside one of DPR's encoders. `AutoModel` would take either for the one that reads questions."""
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.model_type not in ("dpr", "bert") or getattr(config, "projection_dim", 0):
+    if config.model_type not in ("dpr", "bert") or getattr(config, "projection_dim", None):
         raise ValueError(f"RAG retrieves by the first token of a DPR encoder or a BERT, and {name} is neither.")
     kind = DPRContextEncoder if config.architectures == [DPRContextEncoder.__name__] else AutoModel
     bert = next(part for part in kind.from_pretrained(name).modules() if isinstance(part, BertModel))

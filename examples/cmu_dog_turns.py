@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kgd.corpora.locating import read_dialogues
-from kgd.dialogue_kgd import Dialogue, Knowledge
+from kgd.dialogue_kgd import Dialogue, Knowledge, Message
 from kgd.overlap_kgd import words
 from kgd.turns_kgd import Turn, all_turns
 
@@ -42,8 +42,8 @@ def chosen_turns(dialogue: Dialogue, common: set[str]) -> Iterator[Dialogue]:
     for number, turn in enumerate(all_turns(dialogue), 1):
         is_full = len(words(turn.message["content"] or "")) in REPLY_WORDS
         if is_full and (label := confident_label(turn, common)) is not None:
-            messages = [*turn.history, {**turn.message, "knowledge": label}]
-            yield {**dialogue, "id": f"{dialogue['id']}-{number}", "messages": messages}
+            reply: Message = {**turn.message, "knowledge": label}
+            yield {**dialogue, "id": f"{dialogue['id']}-{number}", "messages": [*turn.history, reply]}
 
 
 def main() -> None:

@@ -133,8 +133,8 @@ class _Study:
         named = [settings["split"], settings["history"], settings["limit"], not settings["reply"] and "no-reply"]
         predictions = folder / "results" / f"{'-'.join(map(str, filter(None, named)))}.jsonl"
         if not (report := predictions.with_suffix(".json")).is_file():
-            options = {"perplexity": "perplexity" in self.plan.metrics, "courtesies": False, "device": device}
-            scores = evaluate(model, self.data, predictions=predictions, **options, **settings)
+            settings |= {"perplexity": "perplexity" in self.plan.metrics, "courtesies": False, "device": device}
+            scores = evaluate(model, self.data, predictions=predictions, **settings)
             partial = report.with_suffix(".partial")
             partial.write_text(json.dumps(scores) + "\n", encoding="utf-8")
             partial.replace(report)
