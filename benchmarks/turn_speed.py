@@ -15,7 +15,6 @@ import pty
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -25,7 +24,7 @@ from typing import Any
 
 import torch
 from genks_speed import PAUSE, convert
-from measuring import timed
+from measuring import command_environment, importable, kgd_command, timed
 from tabulate import tabulate
 from turn_stages import Stages, best_rate
 
@@ -44,11 +43,11 @@ class Command:
     def __init__(self, documents: Path, packages: Path | None) -> None:
         self._keys, terminal = pty.openpty()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kgd_cli", "chat", documents, "--json"],
+            kgd_command("chat", documents, "--json"),
             stdin=terminal,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | ({"PYTHONPATH": os.fspath(packages)} if packages else {}),
+            env=command_environment(packages),
         )
         os.close(terminal)
 
@@ -104,10 +103,7 @@ def main() -> None:
     parser.add_argument("--conversations", type=int, help="the first few of each folder (default: all)")
     parser.add_argument("--starts", type=int, default=2, help="for each folder")
     arguments, scratch = parser.parse_args(), tempfile.TemporaryDirectory()
-    (earlier := Path(scratch.name, "packages")).mkdir()
-    (earlier / "kgd").symlink_to(arguments.earlier.resolve())
-    (earlier / "kgd_cli").symlink_to(arguments.earlier.resolve() / "cli")
-    packages = {OURS: None, EARLIER: earlier}
+    packages = {OURS: None, EARLIER: importable(arguments.earlier, Path(scratch.name))}
     chat, stack, stages = load_chat("starter", "cpu", True), Assembled(Path(scratch.name)), Stages()
     turns: dict[str, list[float]] = defaultdict(list)
     starts: dict[str, list[float]] = defaultdict(list)

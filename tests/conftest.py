@@ -33,6 +33,7 @@ import kgd  # noqa: E402
 import kgd_cli  # noqa: E402
 from kgd.corpora import load_dialogues  # noqa: E402
 from kgd.files import SAMPLE  # noqa: E402
+from kgd.training.barts import train_bart  # noqa: E402
 from kgd.training.diffks import build_tokenizer, train_diffks  # noqa: E402
 from kgd.training.genks import train_genks  # noqa: E402
 from kgd.training.ranker import train_ranker  # noqa: E402
@@ -222,6 +223,7 @@ def chat(checkpoint):
 def tiny_flags(tiny_bart, tiny_ranker):
     return {
         "genks": ["--model_name_or_path", str(tiny_bart), "--max_reply_tokens", "24"],
+        "bart": ["--model_name_or_path", str(tiny_bart), "--max_reply_tokens", "24"],
         "ranker": ["--model_name_or_path", str(tiny_ranker), "--genks", str(tiny_bart)],
         "diffks": ["--encoder_size", "8", "--decoder_size", "8", "--vocab_size", "200"],
     }
@@ -230,7 +232,7 @@ def tiny_flags(tiny_bart, tiny_ranker):
 @pytest.fixture
 def train(tiny_flags, tmp_path):
     def run(script, flags="", *more, data=SAMPLE, output="out"):
-        main = {"genks": train_genks, "ranker": train_ranker, "diffks": train_diffks}[script]
+        main = {"genks": train_genks, "ranker": train_ranker, "diffks": train_diffks, "bart": train_bart}[script]
         place = ["--dataset_name", data, "--output_dir", tmp_path / output]
         return main([*tiny_flags[script], *map(str, place), *flags.split(), *map(str, more)])
 

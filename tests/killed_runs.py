@@ -1,5 +1,7 @@
 """Kills updates at random moments: `python killed_runs.py FOLDER LOCATION KILLS`.
 
+It goes on past KILLS until at least one kill has left work undone.
+
 LanceDB does not survive a fork once it has been used. So this process only imports it, and all the work is done in
 forks, which saves each of them the imports.
 """
@@ -58,7 +60,7 @@ def main():
     generator, before, seconds = random.Random(0), {}, 0.3
     kills = unfinished = edition = 0
     finished = FORK.Value("b")
-    while kills < KILLS:
+    while kills < KILLS or not unfinished:
         edition += 1
         after = {name: sentences for name, sentences in before.items() if generator.random() < 0.8}
         for name in before.keys() - after.keys():
@@ -72,7 +74,7 @@ def main():
         seconds = 1.15 * seconds if was_killed else took
         run(check, before, after, finished)
         kills, unfinished, before = kills + was_killed, unfinished + (not finished.value), after
-    print(kills, unfinished)
+    print(kills)
 
 
 if __name__ == "__main__":

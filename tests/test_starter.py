@@ -22,7 +22,7 @@ for question in sys.argv[2:]:
 chat.save_pretrained("full")
 again = collection.answer(kgd.load("full"), messages[:1])
 assert again["content"] == messages[1]["content"] and abs(again["confidence"] - messages[1]["confidence"]) < 1e-4
-twists = ["A pass is £9.", "Dogs are allowed.", "Children swim free.", "The Hill Pool opens at 6."]
+twists = ["A pass is £9.", "Dogs are allowed.", "Children swim free if under five.", "The Hill Pool opens at 6."]
 facts = ["A pass costs £7.", "Dogs are not allowed.", "Children swim free if under three.", "The Lido opens at 6."]
 assert max(chat.support(list(zip(facts, twists)))) < 0.5 < chat.support([(facts[0], "The pass is £7.")])[0]
 print(json.dumps(messages[1::2]))

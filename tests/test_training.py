@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from conftest import ROOT
 from datasets import Dataset
 from safetensors.torch import load_file, save_file
@@ -351,15 +352,15 @@ def test_the_variants_train_and_answer(train, sample, task, replies):
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.yaml")))
-def test_each_recipe_runs(train, recipe):
-    script = recipe.partition("-")[0]
-    output = train(script, f"--recipe {recipe} --max_steps 2")
-    [run] = AutoConfig.from_pretrained(output).training_history
-    is_starter = recipe.endswith("starter")
-    assert run["settings"]["learning_rate"] == (
-        4e-4 if is_starter else 5e-4 if script == "diffks" or "reading" in recipe else 2e-5
-    )
-    if script == "genks" and not is_starter:
+def test_each_recipe_runs(train, tiny_ranker, recipe):
+    script, settings = recipe.partition("-")[0], yaml.safe_load((RECIPES / f"{recipe}.yaml").read_text())
+    encoder = ["--sentence_encoder", tiny_ranker] if "sentence_encoder" in settings else []
+    output = train(script, f"--recipe {recipe} --max_steps 2", *encoder)
+    [run] = json.loads((output / "config.json").read_text())["training_history"]
+    is_papers = not recipe.endswith(("starter", "minilm"))
+    papers_rate = 5e-4 if script == "diffks" else 2e-5
+    assert run["settings"]["learning_rate"] == (papers_rate if is_papers else settings["learning_rate"])
+    if script == "genks" and is_papers:
         config = kgd.load(output).model.config
         assert not (config.pointer or config.focus or config.balance_losses)
 
