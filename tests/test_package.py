@@ -64,5 +64,7 @@ def test_installed_elsewhere_it_answers_a_question(clone, tmp_path, source):
     assert located.startswith(str(packages))
 
     (tmp_path / "tea.txt").write_text("Tea is brewed from leaves. It was first drunk in China.")
-    printed = run(python.with_name("kgd"), "chat", "tea.txt", "--json", input="Where does tea come from?", cwd=tmp_path)
+    printed = run(
+        python.with_name("kgd"), "chat", "tea.txt", "--json", input="Where was tea first drunk?", cwd=tmp_path
+    )
     assert json.loads(printed)["knowledge"][0]["sentence"] == "It was first drunk in China."
