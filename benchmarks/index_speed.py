@@ -155,7 +155,7 @@ def time_searching(folder: Path) -> None:
         collection.search(dialogue["messages"][:1])
     print(f"a search of {len(collection):,} passages: {search}; in 1% of the files: {filtered}")
     print(f"peak memory, with the embedding model: {peak_gigabytes():.2f} GB", flush=True)
-    chat = kgd.load(device="cpu")
+    chat = kgd.load(device="cpu", fast=True)
     turn = median([cost(collection.answer, chat, messages) for messages in conversations[: TURNS // 2]])
     print(f"a whole turn: {turn}, of which the search is {share(search, turn)}")
 

@@ -59,12 +59,12 @@ def test_the_readme_opens_with_its_real_output():
     printed = shell(f"{command} 2>&1 <<'END'\n{questions}\nEND", ROOT)
 
     def conversation_and_nearest(text):
+        """The nearest passages almost tie, so in 8 bits their order depends on the CPU."""
+        text = re.sub(r"(score|confidence) \d\.\d\d", "score", text)
         conversation, nearest = text[text.index("you: ") :].split("The nearest passages:")
-        return re.sub(r"confidence \d\.\d\d", "confidence", conversation), set(re.findall(r'".*"', nearest))
+        return conversation, sorted(part.strip() for part in re.split(r"\n +\d\. ", nearest))
 
-    (conversation, nearest), (shown, shown_nearest) = map(conversation_and_nearest, (printed, "\n".join(output)))
-    assert conversation == shown
-    assert nearest & shown_nearest  # Their scores nearly tie, so in 8 bits their order depends on the CPU.
+    assert conversation_and_nearest(printed) == conversation_and_nearest("\n".join(output))
 
 
 @pytest.mark.online
