@@ -11,7 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import GenerationConfig
+from transformers import (
+    GenerationConfig,
+    LogitsProcessorList,
+    NoRepeatNGramLogitsProcessor,
+    RepetitionPenaltyLogitsProcessor,
+)
 
 from .modeling_genks import GenKSModel, in_focus, sentence_tokens
 from .ranking_kgd import PassageRanker
@@ -24,11 +29,18 @@ _DRAFTED_TOKENS = 24
 _UNWRITTEN = -1
 _LEAST_DRAFT = 6
 _LONGEST_MATCH = 4
-_FOLLOWED = {"bos_token_id", "pad_token_id", "decoder_start_token_id", "streamer"}
+_FOLLOWED = {
+    "bos_token_id",
+    "pad_token_id",
+    "decoder_start_token_id",
+    "streamer",
+    "repetition_penalty",
+    "no_repeat_ngram_size",
+}
 _BOOKKEEPING = {"transformers_version", "_from_model_config"}
 _NEUTRAL = {
-    **{"num_beams": 1, "do_sample": False, "use_cache": True, "num_return_sequences": 1, "repetition_penalty": 1},
-    **{"no_repeat_ngram_size": 0, "min_length": 0, "output_attentions": False, "output_hidden_states": False},
+    **{"num_beams": 1, "do_sample": False, "use_cache": True, "num_return_sequences": 1},
+    **{"min_length": 0, "output_attentions": False, "output_hidden_states": False},
 }
 
 
@@ -121,6 +133,15 @@ def beyond_greedy(model: GenKSModel, options: Mapping[str, Any]) -> list[str]:
     return [name for name in usual if not usual[name]]
 
 
+def _against_repeats(settings: Mapping[str, Any]) -> LogitsProcessorList:
+    processors = LogitsProcessorList()
+    if (penalty := settings.get("repetition_penalty")) not in (None, 1):
+        processors.append(RepetitionPenaltyLogitsProcessor(penalty))
+    if (size := settings.get("no_repeat_ngram_size") or 0) > 0:
+        processors.append(NoRepeatNGramLogitsProcessor(size))
+    return processors
+
+
 class Drafter:
     """Stands for a GenKS wherever it decodes greedily on a CPU."""
 
@@ -139,7 +160,7 @@ class Drafter:
     def score(self, inputs: Mapping[str, Tensor], **options: Any) -> Scored:
         if not self.drafts(options):
             return self.model.score(inputs, **options)
-        most = options.get("max_new_tokens", self.model.generation_config.max_new_tokens)
+        settings = vars(self.model.generation_config) | options
         turns = [_unpadded(inputs, row) for row in range(len(inputs["input_ids"]))]
         groups = [turns[first : first + _MOST_TURNS] for first in range(0, len(turns), _MOST_TURNS)]
         logits, memories = zip(*(_select(self.layers, group) for group in groups), strict=True)
@@ -149,7 +170,7 @@ class Drafter:
             sequences = [
                 sequence
                 for group, numbers, memory in zip(groups, wanted, memories, strict=True)
-                for sequence in _write(self.layers, group, numbers, memory, most, options.get("streamer"))
+                for sequence in _write(self.layers, group, numbers, memory, settings)
             ]
             return nn.utils.rnn.pad_sequence([sequences[row] for row in rows], True, self.model.config.pad_token_id)
 
@@ -201,9 +222,10 @@ def _select(layers: Layers, turns: Sequence[Mapping[str, Tensor]]) -> tuple[Tens
 
 
 def _write(
-    layers: Layers, turns: Sequence[Mapping[str, Tensor]], chosen: Tensor, memory: _Cache, most: int, streamer: Any
+    layers: Layers, turns: Sequence[Mapping[str, Tensor]], chosen: Tensor, memory: _Cache, settings: Mapping[str, Any]
 ) -> list[Tensor]:
     model, config = layers.model, layers.model.config
+    most, streamer, processors = settings["max_new_tokens"], settings.get("streamer"), _against_repeats(settings)
     if config.focus:
         memory.keep(in_focus(torch.cat([turn["sentence_ids"] for turn in turns]), chosen[memory.turns]))
     replies = [
@@ -227,10 +249,11 @@ def _write(
         ]
         logits = layers.word_logits(_step(layers, fed, past, memory)[[position > 0 for _, position, _ in fed]])
         logits[:, model.identifier_rows] = -torch.inf
-        predictions = logits.argmax(-1).split([1 + len(draft) for draft in drafts.values()])
+        predictions = logits.split([1 + len(draft) for draft in drafts.values()])
 
         for (turn, draft), predicted in zip(drafts.items(), predictions, strict=True):
-            reply, new = active[turn], _agreed(predicted.tolist(), draft, config.eos_token_id)
+            reply = active[turn]
+            new = _agreed(predicted, reply.tokens, draft, processors, config.eos_token_id)
             if not reply.cached and chosen[turn] and new[0] in (config.declining_token_ids or ()):
                 new = [config.eos_token_id]
             reply.tokens += new
@@ -247,7 +270,11 @@ def _write(
     return [torch.tensor(reply.tokens) for reply in replies]
 
 
-def _agreed(predicted: list[int], draft: list[int], end: int) -> list[int]:
-    """Each prediction assumed the draft before it, so they stand up to the first that differs from it."""
-    stops = (place for place, token in enumerate(draft) if predicted[place] != token or token == end)
-    return predicted[: 1 + next(stops, len(draft))]
+def _agreed(logits: Tensor, said: list[int], draft: list[int], processors: LogitsProcessorList, end: int) -> list[int]:
+    """Each row of `logits` assumed the draft before it, so they stand up to the first that differs from it."""
+    new: list[int] = []
+    for row in logits:
+        new.append(int(processors(torch.tensor([said + new]), row[None]).argmax()))
+        if new[-1] == end or new != draft[: len(new)]:
+            break
+    return new

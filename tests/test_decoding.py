@@ -69,7 +69,10 @@ def test_a_reply_that_copies_takes_fewer_passes_than_it_has_tokens(copier):
     assert 0 < len(passes) < 0.8 * sum(len(chat.processor.tokenizer.tokenize(reply["content"])) for reply in replies)
 
 
-@pytest.mark.parametrize("options", [{"num_beams": 3}, {"no_repeat_ngram_size": 1}, {"min_new_tokens": 24}])
+AGAINST_REPEATS = [{"no_repeat_ngram_size": 1}, {"repetition_penalty": 20.0}]
+
+
+@pytest.mark.parametrize("options", [{"num_beams": 3}, {"min_new_tokens": 24}, *AGAINST_REPEATS])
 def test_other_ways_of_decoding_are_followed_from_a_call_or_from_the_checkpoint(copier, options):
     chat = kgd.load(copier)
     plain = said(plainly(chat, turn, **options) for turn in TURNS[10:20])
@@ -77,6 +80,14 @@ def test_other_ways_of_decoding_are_followed_from_a_call_or_from_the_checkpoint(
     assert said(chat(TURNS[10:20], **options)) == plain
     chat.model.generation_config.update(**options)
     assert said(chat(TURNS[10:20])) == plain
+
+
+@pytest.mark.parametrize("options", AGAINST_REPEATS)
+def test_fast_can_be_kept_from_repeating(copier, options):
+    chat, turns = kgd.load(copier), TURNS[10:20]
+    ours, exact, free = (said(chat(turns, **each)) for each in ({"fast": True, **options}, options, {"fast": True}))
+    assert sum(a == b for a, b in zip(ours, exact, strict=True)) >= 7
+    assert sum(a == b for a, b in zip(ours, free, strict=True)) < 7
 
 
 def test_fast_answers_nearly_as_the_exact_model_does_whatever_the_batch(copier):
