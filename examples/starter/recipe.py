@@ -7,7 +7,8 @@ again to resume.
 """
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from export import export
@@ -24,11 +25,13 @@ from kgd.training.run import is_finished
 from kgd.turns_kgd import Turn
 
 UNFITTED = Fusion({}, {}, {}, {}, word_cost=0.004, min_confidence=0.3, most_read=12)
+TRIAL_MANUALS, TRIAL_TURNS = ("lantern-row-charity", "pip"), 48
+"""One manual to train on and one that is held out, and the turns for each step."""
 
 
-def serve_manuals(work: Path) -> list[Path]:
+def serve_manuals(manuals: Iterable[Path], work: Path) -> list[Path]:
     embedder, paths = TransformerEmbedder(fast=True), []
-    for manual in sorted(MANUALS.iterdir()):
+    for manual in manuals:
         paths.append(path := work / "served" / f"{manual.name}.jsonl")
         if not path.exists():
             collection = Collection.from_paths(documents_of(manual, work / "manuals"), embedder=embedder)
@@ -51,18 +54,26 @@ def fit(reader: Reader, cases: Sequence[Case], fusion: Fusion = UNFITTED) -> Fus
     return fusion
 
 
+def few(turns: Iterable[Turn]) -> Iterator[Turn]:
+    yield from random.Random(0).sample(list(turns), TRIAL_TURNS)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, default=Path("runs/starter-recipe"))
-    parser.add_argument("--output", type=Path, default=kgd.resolve("starter"))
+    parser.add_argument("--output", type=Path, help="default: the bundled starter, which a trial never replaces")
+    parser.add_argument("--trial", action="store_true", help="run every step on a few turns, to check the setup")
     arguments, flags = parser.parse_known_args()
-    data, work = arguments.data, arguments.work
-    served = serve_manuals(work)
-    genks = trained(train_genks, for_genks(data, served), work / "genks", flags)
-    ranker = trained(train_ranker, for_ranker(data, served), work / "ranker", flags)
+    data, trial = arguments.data, arguments.trial
+    work, chosen = (arguments.work / "trial", few) if trial else (arguments.work, iter)
+    output = arguments.output or (work / "starter" if trial else kgd.resolve("starter"))
+    served = serve_manuals([MANUALS / name for name in TRIAL_MANUALS] if trial else sorted(MANUALS.iterdir()), work)
+    genks = trained(train_genks, chosen(for_genks(data, served)), work / "genks", flags)
+    ranker = trained(train_ranker, chosen(for_ranker(data, served)), work / "ranker", flags)
     reader = Reader(kgd.load(genks, ranker=ranker, device="cpu"))
-    export(genks, ranker, fit(reader, list(map(Case, for_fusion(data, served)))), arguments.output)
+    export(genks, ranker, fit(reader, list(map(Case, chosen(for_fusion(data, served))))), output)
+    print(f"Wrote {output}.")
 
 
 if __name__ == "__main__":
