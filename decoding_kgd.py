@@ -225,7 +225,8 @@ def _write(
     layers: Layers, turns: Sequence[Mapping[str, Tensor]], chosen: Tensor, memory: _Cache, settings: Mapping[str, Any]
 ) -> list[Tensor]:
     model, config = layers.model, layers.model.config
-    most, streamer, processors = settings["max_new_tokens"], settings.get("streamer"), _against_repeats(settings)
+    most, processors = settings["max_new_tokens"], _against_repeats(settings)
+    streamer: Any = settings.get("streamer")
     if config.focus:
         memory.keep(in_focus(torch.cat([turn["sentence_ids"] for turn in turns]), chosen[memory.turns]))
     replies = [
