@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", required=True, type=Path, metavar="DIR", help="a new folder for the model")
     add("--model", default="starter", help="the one to start from: a folder or a Hub id (default: starter)")
     add("--index", metavar="LOCATION", help=f"search this index, after updating it with any PATH: {_LOCATION}")
-    add("--strength", type=float, default=1.0, metavar="S", help="the share of the learned change to keep (default: 1)")
+    add("--strength", type=float, default=0.5, metavar="S", help="how much of the change to keep (default: 0.5)")
     add("--epochs", type=int, metavar="N", help="default: 3, or more for a handful of examples")
     add("--learning-rate", type=float, default=5e-4, metavar="R", help="default: 5e-4")
     add("--overwrite", action="store_true", help="write into DIR although it is not empty")

@@ -47,7 +47,7 @@ def teach(
     output: Location,
     *,
     model: Location = "starter",
-    strength: float = 1.0,
+    strength: float = 0.5,
     epochs: int | None = None,
     learning_rate: float = 5e-4,
     overwrite: bool = False,
