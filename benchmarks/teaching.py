@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--turns", type=int, default=50, help="how many to teach")
     parser.add_argument("--model", default="starter")
     parser.add_argument("--embedder", default=DEFAULT_EMBEDDER, help="or none")
-    parser.add_argument("--options", type=json.loads, default={}, help="""for teach, such as '{"strength": 0.5}'""")
+    parser.add_argument("--options", type=json.loads, default={}, help="""for teach, such as '{"strength": 1}'""")
     arguments = parser.parse_args(argv)
 
     embedder = None if arguments.embedder == "none" else arguments.embedder
