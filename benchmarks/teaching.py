@@ -1,8 +1,7 @@
 """What 50 examples teach, and what is forgotten: `python benchmarks/teaching.py FOLDER --other DIALOGUES`.
 
 FOLDER has `documents/` and `questions.jsonl`. Its first conversations give the rows of a CSV: each question that is no
-follow-up, with its evidence as the answer. Those questions are then asked alone, and the other conversations whole. An
-answer is right if what it cites holds the evidence within 150 words, or if it cites nothing and there is none.
+follow-up, with its evidence as the answer. Those questions are then asked alone, and the other conversations whole.
 """
 
 import argparse
@@ -11,20 +10,19 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from search_recall import is_found, read
+from marking import marks
+from search_recall import read
 from tabulate import tabulate
 
 import kgd
 from kgd.evaluation import evaluate
 from kgd.release.teaching import format_teaching, teach
 from kgd.retrieval import DEFAULT_EMBEDDER, Collection
-
-MOST_WORDS = 150
 
 
 def split(conversations: Sequence[Any], count: int) -> tuple[list[Any], Sequence[Any]]:
@@ -44,25 +42,12 @@ def write_table(turns: Sequence[Any], path: Path) -> None:
         csv.writer(file).writerows([("question", "answer"), *rows])
 
 
-def marks(chat: Any, collection: Collection, conversations: Sequence[Any]) -> Iterator[tuple[bool, bool]]:
-    """For each turn, whether it has an answer, and whether the reply is right."""
-    for turns in conversations:
-        messages: list[Any] = []
-        for turn in turns:
-            messages.append({"role": "user", "content": turn["question"]})
-            reply = collection.answer(chat, messages, reply=False)
-            cited = [citation["sentence"] for citation in reply["citations"]]
-            messages.append({**reply, "content": " ".join(cited) or "I don't know."})
-            holds = is_found(turn, [{"sentences": cited}]) and len(" ".join(cited).split()) <= MOST_WORDS
-            yield bool(turn["evidence"]), holds if turn["evidence"] else not cited
-
-
 def measure(model: Any, collection: Collection, sets: dict[str, Any], other: Path | None, limit: int) -> dict[str, str]:
     chat, figures = kgd.load(model), {}
     for name, conversations in sets.items():
         marked = list(marks(chat, collection, conversations))
         for kind, answerable in (("answered", True), ("declined", False)):
-            right = [is_right for has_answer, is_right in marked if has_answer == answerable]
+            right = [mark.is_right for mark in marked if mark.has_answer == answerable]
             figures[f"{name}: {kind} right"] = f"{sum(right)} of {len(right)}"
     if other:
         report = evaluate(chat, other, limit=limit, reply=False)

@@ -34,7 +34,7 @@ def _cited(prediction: Prediction) -> list[str]:
     return [entry["sentence"] for entry in prediction.get("citations") or prediction["knowledge"] or []]
 
 
-def _is_right(prediction: Prediction) -> bool:
+def is_right_reply(prediction: Prediction) -> bool:
     """It cites a gold sentence, whatever else it cites; or it cites nothing, and nothing is gold."""
     cited, gold = (set(map(sentence_key, texts)) for texts in (_cited(prediction), _gold(prediction)))
     return bool(cited & gold) or not (cited or gold)
@@ -162,11 +162,11 @@ def selection_measures(predictions: Sequence[Prediction]) -> Iterator[Measure]:
         Measure(_AnsweredRight, lambda turn: _selects(turn) and _gold(turn), ACCURACY.inputs),
         Measure(_DeclinedRight, lambda turn: _selects(turn) and not _gold(turn), ACCURACY.inputs),
         Measure(metrics.CitationF1, lambda turn: _selects(turn) and _gold(turn), _cited_and_needed),
-        Measure(_Precision, _cited, lambda turn: (_is_right(turn),)),
+        Measure(_Precision, _cited, lambda turn: (is_right_reply(turn),)),
         Measure(
             metrics.CalibrationError,
             lambda turn: turn.get("confidence") is not None,
-            lambda turn: (turn["confidence"], _is_right(turn)),
+            lambda turn: (turn["confidence"], is_right_reply(turn)),
         ),
     ):
         yield from _by_kind_of_label(measure)
@@ -242,7 +242,7 @@ def precision_curve(predictions: Sequence[Prediction]) -> dict[str, list[dict[st
     curves = defaultdict(list)
     for measure in (ACCURACY, PSEUDO_LABEL_ACCURACY):
         turns = list(filter(measure.applies, predictions))
-        answers = [(turn.get("confidence") or 0, _is_right(turn)) for turn in turns if _cited(turn)]
+        answers = [(turn.get("confidence") or 0, is_right_reply(turn)) for turn in turns if _cited(turn)]
         for threshold in _THRESHOLDS:
             if kept := [is_right for confidence, is_right in answers if confidence >= threshold]:
                 point = {"answered": 100 * len(kept) / len(turns), "precision": 100 * sum(kept) / len(kept)}
