@@ -39,9 +39,10 @@ def _export_adapter(checkpoint: Path, output: Path, data: Sequence[str], **chang
     return config
 
 
-def export(genks: Path, ranker: Path, fusion: Fusion, output: Path) -> None:
+def export(genks: Path, ranker: Path, fusion: Fusion, top_passages: int, output: Path) -> None:
     _export_adapter(ranker, output / "ranker", _RANKER_DATA, fusion=asdict(fusion))
     config = _export_adapter(genks, output, _GENKS_DATA, ranker="ranker", checker=CHECKER, prefers_fast=True)
     tokenizer = {"backbone": config["adapter_base"], "num_identifiers": config["num_identifiers"]}
-    _write(output / "processor_config.json", _read(genks / "processor_config.json") | tokenizer)
+    settings = _read(genks / "processor_config.json") | tokenizer | {"top_passages": top_passages}
+    _write(output / "processor_config.json", settings)
     shutil.copy(genks / "generation_config.json", output)

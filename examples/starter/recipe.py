@@ -25,6 +25,8 @@ from kgd.training.run import is_finished
 from kgd.turns_kgd import Turn
 
 UNFITTED = Fusion({}, {}, {}, {}, word_cost=0.004, min_confidence=0.3, most_read=12)
+TOP_PASSAGES = 3
+"""GenKS is served one more than it trains on, since each adds much to the cost of training and little to a turn's."""
 TRIAL_MANUALS, TRIAL_TURNS = ("lantern-row-charity", "pip"), 48
 """One manual to train on and one that is held out, and the turns for each step."""
 
@@ -72,7 +74,9 @@ def main() -> None:
     genks = trained(train_genks, chosen(for_genks(data, served)), work / "genks", flags)
     ranker = trained(train_ranker, chosen(for_ranker(data, served)), work / "ranker", flags)
     reader = Reader(kgd.load(genks, ranker=ranker, device="cpu"))
-    export(genks, ranker, fit(reader, list(map(Case, chosen(for_fusion(data, served))))), output)
+    reader.processor.top_passages = TOP_PASSAGES
+    fusion = fit(reader, list(map(Case, chosen(for_fusion(data, served)))))
+    export(genks, ranker, fusion, TOP_PASSAGES, output)
     print(f"Wrote {output}.")
 
 
