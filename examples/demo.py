@@ -9,7 +9,7 @@ from kgd.retrieval import DEFAULT_EMBEDDER
 QUESTIONS = [
     "How much does a day pass cost?",
     "And for children?",
-    "What happens if I lose my locker key?",
+    "How do the lockers work?",
     "Is there a sauna?",
 ]
 

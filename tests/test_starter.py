@@ -44,7 +44,7 @@ def test_it_answers_follows_up_declines_and_saves_as_a_full_checkpoint(new_proce
     replies = json.loads(new_process(CONVERSE, ROOT / "examples" / "documents", *questions, env=ONLINE))
     for reply, fact in zip(replies, ["26 degrees", "6:30", "20:00"], strict=False):
         assert fact in reply["content"]
-        assert fact in reply["knowledge"][0]["sentence"]
+        assert any(fact in citation["sentence"] for citation in reply["citations"])
     assert (replies[-1]["content"], replies[-1]["citations"]) == ("I don't know: the documents don't say.", [])
     assert json.loads((tmp_path / "full" / "config.json").read_text())["adapter_base"] is None
     assert (tmp_path / "full" / "ranker" / "model.safetensors").is_file()
@@ -59,10 +59,11 @@ def test_the_readme_opens_with_its_real_output():
     printed = shell(f"{command} 2>&1 <<'END'\n{questions}\nEND", ROOT)
 
     def conversation_and_nearest(text):
-        """The nearest passages almost tie, so in 8 bits their order depends on the CPU."""
+        """After the first, the nearest passages almost tie, so in 8 bits they depend on the CPU."""
         text = re.sub(r"(score|confidence) \d\.\d\d", "score", text)
         conversation, nearest = text[text.index("you: ") :].split("The nearest passages:")
-        return conversation, sorted(part.strip() for part in re.split(r"\n +\d\. ", nearest))
+        _, first, *others = re.split(r"\n +\d\. ", nearest)
+        return conversation, first, len(others)
 
     assert conversation_and_nearest(printed) == conversation_and_nearest("\n".join(output))
 
