@@ -1,6 +1,7 @@
 """Calibration error on manuals: `python benchmarks/calibration.py FOLDER... --predictions FILE`.
 
-A FOLDER has `documents/` and `questions.jsonl`. FILE is from `kgd evaluate --predictions`, with the same model.
+A FOLDER has `documents/` and `questions.jsonl`. FILE is from `kgd evaluate --predictions`, with the same model. The
+model runs in 8 bits. A manual's reply is right as in marking.py, and FILE's as for `kgd evaluate`.
 """
 
 import argparse
@@ -17,6 +18,13 @@ from kgd.evaluation.scoring import is_right_reply
 from kgd.retrieval import Collection, TransformerEmbedder
 
 
+def labelled_replies(predictions: Path) -> list[tuple[float, bool]]:
+    turns = [turn for turn in read_predictions(predictions)[1].values() if turn.get("confidence") is not None]
+    if not turns or any("expected" not in turn or turn["expected"]["pseudo_label"] for turn in turns):
+        raise SystemExit(f"{predictions} must hold labelled turns with a confidence, from kgd evaluate.")
+    return [(turn["confidence"] or 0, is_right_reply(turn)) for turn in turns]
+
+
 def report(name: str, replies: list[tuple[float, bool]]) -> None:
     confidences, right = zip(*replies, strict=True)
     sums = np.sum(CalibrationError.statistics(confidences, right), axis=0)
@@ -30,6 +38,7 @@ def main() -> None:
     parser.add_argument("--model", default="starter")
     arguments = parser.parse_args()
 
+    others = labelled_replies(arguments.predictions) if arguments.predictions else []
     chat, embedder = kgd.load(arguments.model, device="cpu", fast=True), TransformerEmbedder(fast=True)
     replies = []
     for folder in arguments.folders:
@@ -38,8 +47,6 @@ def main() -> None:
         replies += [(mark.confidence, mark.is_right) for mark in marks(chat, collection, conversations)]
     report("the manuals", replies)
     if arguments.predictions:
-        turns = read_predictions(arguments.predictions)[1].values()
-        others = [(turn["confidence"], is_right_reply(turn)) for turn in turns if turn.get("confidence") is not None]
         report(f"with {arguments.predictions}", replies + others)
 
 
