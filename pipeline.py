@@ -216,22 +216,23 @@ class KnowledgeGroundedDialoguePipeline(Pipeline):
 
     def stages(self, fast: bool = False) -> tuple[Selector, Writer | None]:
         """The selector, and any writer, on the backend that `fast` asks for."""
-        model, ranker = self.model, self.ranker
-        if isinstance(ranker, PassageRanker):  # It may have been put there since the model was moved.
-            ranker.to(model.device)
-        if fast:
-            model, ranker = self._in_8_bits(model), copy.copy(ranker)
-            if isinstance(ranker, PassageRanker):
-                ranker.model, ranker.cpu_batch_tokens = self._in_8_bits(ranker.model), 16_384
+        model, ranker = self._in_8_bits(self.model) if fast else self.model, self._on_backend(self.ranker, fast)
         own: Any = (
             RankerSelector(ranker) if self._lone_ranker and ranker else ModelStages(model, self.processor, ranker)
         )
         writer = self.writer or (own if self.can_write else None)
-        if (second := self.second_ranker) and ranker:
-            second.model.to(self.model.device)
-            second = second.with_first_step(self._in_8_bits(second.first_step)) if fast else second
+        if second := self._on_backend(self.second_ranker, fast):
             return RereadingSelector(RankerSelector(ranker), second, own), writer
         return self.selector or own, writer
+
+    def _on_backend(self, ranker: Any, fast: bool) -> Any:
+        if not isinstance(ranker, PassageRanker):
+            return ranker
+        ranker.to(self.model.device)  # It may have been put there since the model was moved.
+        if fast:
+            ranker = copy.copy(ranker)
+            ranker.model, ranker.cpu_batch_tokens = self._in_8_bits(ranker.model), 16_384
+        return ranker
 
     def _in_8_bits(self, model: Any) -> Any:
         if not (rounded := backend("int8")):

@@ -1,25 +1,17 @@
 """Rankers: a score for each of a turn's passages, and for each of their sentences."""
 
 import os
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache
 from itertools import accumulate
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
+from tokenizers.processors import TemplateProcessing
 from torch import Tensor, nn
-from transformers import (
-    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
-    AutoConfig,
-    AutoTokenizer,
-    BatchEncoding,
-    PreTrainedConfig,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
-from transformers.activations import ACT2FN
+from transformers import AutoConfig, AutoTokenizer, BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
 
 from .checkpoint import (
     LORA_SCALE,
@@ -31,12 +23,14 @@ from .checkpoint import (
     require_all_weights,
 )
 from .configuration_kgd import Calibration, migrate_ranker
+from .modeling_ranker import load_classifier
 from .turns import Passage, Turn, overlap_scores, passage_text
 
 _QUERY_MESSAGES = 8
 _MESSAGE_WORDS = 64
 _MAX_TOKENS = 512
 _MAX_CHARACTERS_PER_TOKEN = 16
+_ACCELERATOR_BATCH_TOKENS = 16_384
 _READ_BY_SENTENCE = 4
 """Without a sentence head, each sentence takes a pass of its own. Only those of this many best passages get one."""
 _FORMAT_1_HEADS = {"bert": "bert.pooler.dense", "distilbert": "pre_classifier"}
@@ -95,64 +89,13 @@ def _sentence_ids(encoding: Any, starts: Sequence[int]) -> list[int]:
     return [bisect_right(starts, end - 1) - 1 if part == 1 else -1 for part, (_, end) in tokens]
 
 
-class SentenceHead(nn.Module):
-    """Scores each sentence from the mean of its tokens' states, or `-inf` if none of it was read."""
-
-    def __init__(self, size: int, activation: str) -> None:
-        super().__init__()
-        self.dense, self.activation, self.output = nn.Linear(size, size), ACT2FN[activation], nn.Linear(size, 1)
-
-    def forward(self, states: Tensor, sentence_ids: Tensor) -> Tensor:
-        members = sentence_ids[:, None] == torch.arange(1 + int(sentence_ids.max()), device=states.device)[:, None]
-        means = (members / members.sum(-1, keepdim=True).clamp(min=1)).to(states.dtype) @ states
-        logits = self.output(self.activation(self.dense(means)))[..., 0]
-        return logits.float().masked_fill(~members.any(-1), -torch.inf)
-
-
-def _pass_on_last_states(_: nn.Module, inputs: Any, output: Any) -> None:
-    """A classifier returns only its encoder's `hidden_states`. Asking for those leaves hooks that cannot be pickled."""
-    if output.get("hidden_states") is None and output.get("encoder_last_hidden_state") is None:
-        output["hidden_states"] = (output.last_hidden_state,)
-
-
-class SentenceHeadMixin:
-    """Goes before any sequence classifier. Given `sentence_ids`, its logit is followed by each sentence's."""
-
-    def __init__(self, config: PreTrainedConfig) -> None:
-        super().__init__(config)  # type: ignore[call-arg]
-        self.add_sentence_head()
-
-    def add_sentence_head(self: Any) -> None:
-        self.sentence_head = SentenceHead(self.config.hidden_size, self.config.sentence_head)
-        self.base_model.register_forward_hook(_pass_on_last_states)
-
-    def forward(self, input_ids: Tensor, sentence_ids: Tensor | None = None, **inputs: Any) -> Any:
-        output = super().forward(input_ids, **inputs)  # type: ignore[misc]
-        if sentence_ids is not None:
-            states = output.hidden_states[-1] if "hidden_states" in output else output.encoder_last_hidden_state
-            output.logits = torch.cat([output.logits.float(), self.sentence_head(states, sentence_ids)], dim=1)
-        return output
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _blank_classifier, (vars(self)["config"],), vars(self)
-
-
-@cache
-def _with_sentence_head(classifier: type) -> type:
-    """It keeps the classifier's name, so a checkpoint also loads as an ordinary cross-encoder."""
-    return type(classifier.__name__, (SentenceHeadMixin, classifier), {"__module__": classifier.__module__})
-
-
-def _classifier_type(config: PreTrainedConfig) -> Any:
-    """The class of a ranker's model. A config's `sentence_head` names that head's activation, if it has one."""
-    if type(config) not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
-        raise ValueError(f"A ranker is a sequence classifier, and a {config.model_type} model cannot be one.")
-    classifier = MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]
-    return _with_sentence_head(classifier) if getattr(config, "sentence_head", None) else classifier
-
-
-def _blank_classifier(config: PreTrainedConfig) -> Any:
-    return object.__new__(_classifier_type(config))
+def _prompting(prompt: str, tokenizer: PreTrainedTokenizerBase) -> TemplateProcessing:
+    """Lays a pair of texts out as the prompt does, whose own words then count as special tokens."""
+    parts = re.split(r"\s*(\$[AB])\s*", prompt)
+    fixed = {f"words{place}": tokenizer.encode(parts[place], add_special_tokens=False) for place in (0, 2, 4)}
+    fixed["end"] = [tokenizer.eos_token_id]
+    special = [{"id": name, "ids": ids, "tokens": tokenizer.convert_ids_to_tokens(ids)} for name, ids in fixed.items()]
+    return TemplateProcessing("$A end", f"words0 {parts[1]} words2 {parts[3]} words4 end", special)
 
 
 class PassageRanker:
@@ -177,6 +120,8 @@ class PassageRanker:
             raise ValueError(f"A ranker gives one logit, and {model.name_or_path} gives {model.config.num_labels}.")
         self.model = model
         self.tokenizer = tokenizer
+        if prompt := getattr(model.config, "prompt", None):
+            tokenizer.backend_tokenizer.post_processor = _prompting(prompt, tokenizer)
         positions = getattr(model.config, "max_position_embeddings", _MAX_TOKENS)
         self.max_length = min(_MAX_TOKENS, tokenizer.model_max_length, positions)
         self.migrated: dict[str, Any] = {}
@@ -193,7 +138,7 @@ class PassageRanker:
         self.model.config.calibration, self.migrated = calibration and asdict(calibration), {}
 
     @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], **hub_options: Any) -> "PassageRanker":
+    def from_pretrained(cls, name: str | os.PathLike[str], **hub_options: Any) -> Self:
         """It is loaded in float32, however it was saved: half precision crawls on a CPU, and trains badly."""
         try:
             config = AutoConfig.from_pretrained(name, **hub_options, trust_remote_code=False)
@@ -283,7 +228,7 @@ class PassageRanker:
         lengths = inputs["attention_mask"].sum(1).tolist()
         waiting = sorted(range(len(lengths)), key=lambda row: -lengths[row])
         on_cpu = self.cpu_batch_tokens * (2 if torch.is_grad_enabled() else 1)
-        budget = on_cpu if self.model.device.type == "cpu" else 16_384
+        budget = on_cpu if self.model.device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
         found: dict[int, Tensor] = {}
         while waiting:
             longest = lengths[waiting[0]]
@@ -311,17 +256,3 @@ class PassageRanker:
             for row, own in zip(best, alone.split([len(passages[row]) for row in best]), strict=True):
                 readings[row][1:] = own
         return readings
-
-
-def load_classifier(
-    name: str | os.PathLike[str], config: PreTrainedConfig, holds_head: Any, **options: Any
-) -> tuple[Any, set[str]]:
-    """A ranker's model in float32, and the names of the tensors that were not there to load."""
-    whole = _classifier_type(config)
-    stored = whole if holds_head else MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[type(config)]
-    model, info = stored.from_pretrained(name, config=config, dtype=torch.float32, output_loading_info=True, **options)
-    loaded = model.state_dict().keys() - info["missing_keys"]
-    if stored is not whole:
-        model.__class__ = whole
-        model.add_sentence_head()
-    return model, model.state_dict().keys() - loaded

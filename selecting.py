@@ -146,7 +146,7 @@ def sentence_terms(turn: Turn, passages: Sequence[Passage], readings: Sequence[T
         "searched": searched,
         "crowd": torch.full((len(sentences),), math.log(len(passages))),
         "passage": torch.cat([reading[:1].expand(len(reading) - 1) for reading in readings]),
-        "sentence": torch.cat([_log_probs(reading[1:]) for reading in readings]),
+        "sentence": torch.cat([log_probs(reading[1:]) for reading in readings]),
         "sentence_logit": torch.cat([reading[1:] for reading in readings]).nan_to_num(neginf=_LEAST_LOG_PROB),
         "overlap": _share_of_best(torch.tensor(overlap_scores(question, [sentence.text for sentence in sentences]))),
         "opens_document": opens * (1 - searched),
@@ -168,7 +168,8 @@ def _said_and_next(turn: Turn, sentences: Sequence[Sentence], said: set[str]) ->
     return was_said, torch.tensor([sentence in following for sentence in sentences]) * (1 - was_said)
 
 
-def _log_probs(logits: Tensor) -> Tensor:
+def log_probs(logits: Tensor) -> Tensor:
+    """Finite, even for a sentence that was not read."""
     return logits.log_softmax(0).nan_to_num(_LEAST_LOG_PROB).clamp(min=_LEAST_LOG_PROB)
 
 

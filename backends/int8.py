@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPooling
 
 from .graphs import Attention, FeedForward, Graph, Int8Encoder, session_for
-from .t5 import Int8FirstStep
+from .t5 import Int8T5
 
 
 class Int8Linear(nn.Module):
@@ -65,13 +65,13 @@ class Int8Bert(nn.Module):
 
 def rounded(model: Any) -> nn.Module:
     """A ranker of a kind that has no graph is given back as it is. A model's `graphs` is a folder that keeps them."""
-    if hasattr(model, "t5"):
-        return Int8FirstStep(model, getattr(model.t5, "graphs", None))
     if model.device.type != "cpu":
         raise ValueError(f"The fast option runs on a CPU, and the device is {model.device}.")
     graphs = getattr(model, "graphs", None)
     if Int8Encoder.runs(model):
         return _with_modules(model, {model.base_model_prefix: Int8Bert(model, graphs)})
+    if Int8T5.runs(model):
+        return _with_modules(model, {model.base_model_prefix: Int8T5(model.base_model, graphs)})
     if not hasattr(model, "processor"):
         return model
     if not hasattr(model, "identifier_rows"):

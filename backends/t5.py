@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_outputs import Seq2SeqModelOutput
 
+from ..modeling_ranker import T5ForRanking
 from .graphs import Graph, each_alone, session_for
 
 
@@ -30,8 +32,8 @@ class _T5Graph(Graph):
         mixed = self.op("Attention", *projected, position_bias, scale=1.0, **heads)
         return self.gated(self.added(states, mixed, own.o), block.layer[1])
 
-    def decoder_block(self, state: str, block: Any, encoded: str) -> tuple[str, str]:
-        """The state, and its attention. One query is cheaper to carry to the tokens than all their keys are to make."""
+    def decoder_block(self, state: str, block: Any, encoded: str) -> str:
+        """One query is cheaper to carry to the tokens than all their keys are to make."""
         own, cross = block.layer[0].SelfAttention, block.layer[1].EncDecAttention
         [values] = self.linear(self.normed(state, block.layer[0].layer_norm), own.v)
         state = self.added(state, values, own.o)
@@ -42,33 +44,37 @@ class _T5Graph(Graph):
         attention = self.op("Softmax", self.op("FusedMatMul", sought, encoded, transB=1, domain="com.microsoft"))
         seen = self.op("Reshape", self.op("MatMul", attention, encoded), by_head)
         mixed = self.op("Reshape", self.op("MatMul", seen, values.mT), torch.tensor([1, 1, -1]))
-        return self.gated(self.added(state, mixed, cross.o), block.layer[2]), attention
+        return self.gated(self.added(state, mixed, cross.o), block.layer[2])
 
 
-class Int8FirstStep(nn.Module):
-    """Stands for a `FirstStep`."""
+class Int8T5(nn.Module):
+    """Stands for the T5 inside a `T5ForRanking`."""
 
     def __init__(self, exact: Any, graphs: Path | None) -> None:
         super().__init__()
-        self.t5 = exact.t5
-        self._run = session_for("t5", self._graph, graphs, threads=1)
+        self.exact, self._run = exact, session_for("t5", lambda: _t5_graph(exact), graphs, threads=1)
 
-    def _graph(self) -> bytes:
-        encoder, decoder, config = self.t5.encoder, self.t5.decoder, self.t5.config
-        graph = _T5Graph(config.num_heads, "gelu")
-        states, position_bias = graph.input(), graph.input()
-        for block in encoder.block:
-            states = graph.encoder_block(states, block, position_bias)
-        encoded, attentions = graph.normed(states, encoder.final_layer_norm), []
-        state = graph.op("Identity", decoder.embed_tokens.weight[None, None, config.decoder_start_token_id])
-        for block in decoder.block:
-            state, attention = graph.decoder_block(state, block, encoded)
-            attentions.append(attention)
-        last = graph.normed(state, decoder.final_layer_norm)
-        return graph.written(encoded, last, graph.op("Concat", *attentions, axis=1))
+    @staticmethod
+    def runs(model: Any) -> bool:
+        return isinstance(model, T5ForRanking) and model.config.feed_forward_proj == "gated-gelu"
 
-    def forward(self, texts: list[Tensor]) -> list[tuple[Tensor, Tensor, Tensor]]:
-        encoder = self.t5.encoder
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> Seq2SeqModelOutput:
+        encoder = self.exact.encoder
         bias = encoder.block[0].layer[0].SelfAttention.compute_bias
+        texts = (ids[:length] for ids, length in zip(input_ids, attention_mask.sum(1), strict=True))
         inputs = [(encoder.embed_tokens(ids[None]), bias(len(ids), len(ids)).contiguous()) for ids in texts]
-        return [(encoded[0], last[0, 0], attention[0]) for encoded, last, attention in each_alone(self._run, inputs)]
+        encoded, decoded = zip(*each_alone(self._run, inputs), strict=True)
+        padded = nn.utils.rnn.pad_sequence([states[0] for states in encoded], batch_first=True)
+        return Seq2SeqModelOutput(torch.cat(decoded), encoder_last_hidden_state=padded)
+
+
+def _t5_graph(t5: Any) -> bytes:
+    graph = _T5Graph(t5.config.num_heads, "gelu")
+    states, position_bias = graph.input(), graph.input()
+    for block in t5.encoder.block:
+        states = graph.encoder_block(states, block, position_bias)
+    encoded = graph.normed(states, t5.encoder.final_layer_norm)
+    state = graph.op("Identity", t5.decoder.embed_tokens.weight[None, None, t5.config.decoder_start_token_id])
+    for block in t5.decoder.block:
+        state = graph.decoder_block(state, block, encoded)
+    return graph.written(encoded, graph.normed(state, t5.decoder.final_layer_norm))

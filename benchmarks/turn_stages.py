@@ -11,7 +11,7 @@ from torch import nn
 
 from kgd import PassageRanker, pipeline
 from kgd.backends.graphs import Graph, Int8Encoder, open_session
-from kgd.backends.t5 import Int8FirstStep
+from kgd.backends.t5 import Int8T5
 from kgd.rereading import SecondRanker
 from kgd.retrieval import TransformerEmbedder, collection
 
@@ -20,8 +20,8 @@ def _operations(module: nn.Module, tokens: Any) -> int:
     return 2 * int(tokens) * sum(layer.weight.numel() for layer in module.modules() if isinstance(layer, nn.Linear))
 
 
-def _rereading(step: Int8FirstStep, texts: list[torch.Tensor]) -> int:
-    return _operations(step.t5.encoder, sum(map(len, texts))) + _operations(step.t5.decoder, len(texts))
+def _rereading(own: Int8T5, _: torch.Tensor, mask: torch.Tensor) -> int:
+    return _operations(own.exact.encoder, mask.sum()) + _operations(own.exact.decoder, len(mask))
 
 
 class Stages:
@@ -33,10 +33,10 @@ class Stages:
         self._watch(TransformerEmbedder, "embed_queries", "embedding the question")
         self._watch(collection, "read_history", "search")
         self._watch(collection, "search", "search")
-        self._watch(PassageRanker, "read", "the first ranker")
         self._watch(SecondRanker, "kinds_of", "the kind of message")
         self._watch(SecondRanker, "read", "the second ranker")
-        self._watch(Int8FirstStep, "forward", None, _rereading)
+        self._watch(PassageRanker, "read", "the first ranker")
+        self._watch(Int8T5, "forward", None, _rereading)
         self._watch(pipeline.KnowledgeGroundedDialoguePipeline, "__call__", "the rest")
         self._watch(Int8Encoder, "__call__", None, lambda own, x: _operations(own.base, x["attention_mask"].sum()))
 

@@ -20,7 +20,8 @@ from transformers.utils import cached_file
 
 from .. import KnowledgeGroundedDialoguePipeline, load, load_model, resolve
 from ..checkpoint import TASK
-from ..modeling_genks import RANKER_FOLDER, load_helper, load_second_ranker
+from ..modeling_genks import RANKER_FOLDER, SECOND_RANKER_FOLDER, load_helper, load_second_ranker
+from ..rereading import SecondRanker
 from ..retrieval import TransformerEmbedder
 
 _MOST_KEPT = 2
@@ -90,11 +91,9 @@ def _merged(source: Path, config: Any, folder: Path) -> Path:
     if not (folder / _CHECKPOINT).exists():
         model = load_model(source)
         if getattr(getattr(model, "config", None), "checker", None) not in (None, "checker"):
-            model.checker = None  # One that is only named needs no second copy, and nor does a second ranker.
-        model.second_ranker = None
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            model.save_pretrained(made := Path(scratch, _CHECKPOINT))
-            made.rename(folder / _CHECKPOINT)
+            model.checker = None  # One that is only named needs no second copy.
+        model.second_ranker = None  # It is kept apart, for turns that need no GenKS.
+        _save_whole(model, folder / _CHECKPOINT)
         del model
         gc.collect()
     return folder / _CHECKPOINT
@@ -112,10 +111,21 @@ def _own_ranker(source: Path, config: Any) -> Path | str:
     return source / RANKER_FOLDER if config.ranker == RANKER_FOLDER else config.ranker
 
 
-def _second_ranker(source: Path, config: Any, graphs: Path) -> Any:
-    if second := _cached(load_second_ranker, source, config):
-        second.model.graphs = graphs
+def _second_ranker(source: Path, config: Any, folder: Path) -> SecondRanker | None:
+    if not getattr(config, "second_ranker", None):
+        return None
+    if not (merged := folder / SECOND_RANKER_FOLDER).exists():
+        _save_whole(_cached(load_second_ranker, source, config), merged)
+        gc.collect()
+    second = SecondRanker.from_pretrained(merged)
+    second.model.graphs = merged
     return second
+
+
+def _save_whole(model: Any, target: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        model.save_pretrained(made := Path(scratch, target.name))
+        made.rename(target)
 
 
 def _keep_graphs(model: Any, folder: Path) -> None:

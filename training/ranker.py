@@ -17,6 +17,7 @@ from transformers import (
     AutoConfig,
     AutoTokenizer,
     PreTrainedModel,
+    T5ForConditionalGeneration,
     TrainingArguments,
 )
 from transformers.trainer_utils import TrainOutput
@@ -26,9 +27,10 @@ from ..calibrating import LEAST_TURNS, fit_calibration, stock_calibration
 from ..configuration_kgd import DialogueConfigMixin, migrate_ranker
 from ..dialogue import validate_dialogue
 from ..modeling_genks import RANKER_FOLDER
+from ..modeling_ranker import T5_PROMPT, load_classifier
 from ..processing_genks import GenKSProcessor
 from ..processing_kgd import pad, require_positive
-from ..ranking import PassageRanker, load_classifier, ranker_query, sentence_starts
+from ..ranking import PassageRanker, ranker_query, sentence_starts
 from ..turns import Passage, Turn, all_turns, cut_passages, passage_text, sentence_key
 from .arguments import BackboneArguments, option, parse
 from .lora import Adapter, starting_adapter, with_lora
@@ -62,7 +64,9 @@ Passages = Callable[[Turn], Sequence[Passage]]
 
 @dataclass
 class RankerArguments(BackboneArguments):
-    model_name_or_path: str = option("distilbert/distilbert-base-uncased", "An encoder, a cross-encoder or `starter`.")
+    model_name_or_path: str = option(
+        "distilbert/distilbert-base-uncased", "Any encoder or T5, a reranker or `starter`."
+    )
     genks: str | None = option(None, "The GenKS checkpoint, or its BART, whose passages the ranker will be served.")
     negatives: int = option(7, "How many of a turn's other passages are drawn in each epoch. Validation uses all.")
     max_history_tokens: int = option(128, "The ranker reads this many tokens of the topic and the newest messages.")
@@ -120,6 +124,8 @@ def _load(arguments: RankerArguments, given: Mapping[str, Any]) -> tuple[Passage
     config.update({"max_history_tokens": arguments.max_history_tokens, **dropout_settings(config, arguments.dropout)})
     config.update({"max_reply_words": arguments.max_reply_words} if "max_reply_words" in given else {})
     migrated = migrate_ranker(config)
+    if starts_prompted := config.architectures == [T5ForConditionalGeneration.__name__]:
+        config.prompt = T5_PROMPT
     head = getattr(config, "sentence_head", None)
     config.sentence_head = head or "tanh" if arguments.scores_sentences else None
     config.calibration = getattr(config, "calibration", None) if arguments.calibrate else None
@@ -134,7 +140,17 @@ def _load(arguments: RankerArguments, given: Mapping[str, Any]) -> tuple[Passage
     inner = f"{model.base_model_prefix}."
     new_layers = {key.rpartition(".")[0] if key.startswith(inner) else key.partition(".")[0] for key in missing}
     ranker = PassageRanker(model, AutoTokenizer.from_pretrained(base or name, trust_remote_code=False))
+    if starts_prompted:
+        _answer_yes_or_no(ranker, name)
     return ranker, adapter._replace(new_layers=sorted(new_layers))
+
+
+def _answer_yes_or_no(ranker: PassageRanker, backbone: str) -> None:
+    """The score starts as the T5's own logit for "yes", less that for "no"."""
+    t5 = T5ForConditionalGeneration.from_pretrained(backbone)
+    yes, no = (t5.lm_head.weight[ranker.tokenizer.encode(word)[0]] for word in ("yes", "no"))
+    scale = t5.config.d_model**-0.5 if t5.config.scale_decoder_outputs else 1
+    ranker.model.classifier.load_state_dict({"weight": scale * (yes - no)[None], "bias": torch.zeros(1)})
 
 
 def _examples(turns: Sequence[Turn], served: Passages, calibrate: bool, reply_words: int) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Turns the two runs' last checkpoints into one small adapter checkpoint, as the bundled starter is."""
+"""Turns the three runs' last checkpoints into one small adapter checkpoint, as the bundled starter is."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from kgd import Calibration
 from kgd.checkpoint import ADAPTER_FILE
 from kgd.modeling_genks import SECOND_RANKER_FOLDER
-from kgd.rereading import HEADS_FILE, SecondRanker
+from kgd.rereading import MESSAGE_HEAD_FILE, SecondRanker
 
 CHECKER = "cross-encoder/nli-deberta-v3-xsmall"
 _GENKS_DATA = ("starter-manuals", "squad2", "doqa", "doc2dial", "wow-valid-seen", "sample")
@@ -52,9 +52,8 @@ def export(genks: Path, ranker: Path, calibration: Calibration, top_passages: in
     shutil.copy(genks / "generation_config.json", output)
 
 
-def export_second(second: SecondRanker, backbone: str, starter: Path) -> None:
-    """Adds the heads to a starter. The T5 is only named."""
-    (folder := starter / SECOND_RANKER_FOLDER).mkdir(exist_ok=True)
-    save_file({name: head.contiguous() for name, head in second.heads.items()}, folder / HEADS_FILE, {"format": "pt"})
-    _write(folder / "config.json", second.model.config.to_diff_dict() | {"adapter_base": backbone})
+def export_second(checkpoint: Path, second: SecondRanker, starter: Path) -> None:
+    fitted = {name: getattr(second.model.config, name) for name in ("calibration", "message_kinds")}
+    _export_adapter(checkpoint, folder := starter / SECOND_RANKER_FOLDER, _RANKER_DATA, **fitted)
+    save_file(second.message_head, folder / MESSAGE_HEAD_FILE, metadata={"format": "pt"})
     _write(starter / "config.json", _read(starter / "config.json") | {"second_ranker": SECOND_RANKER_FOLDER})

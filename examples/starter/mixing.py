@@ -19,7 +19,10 @@ from sources import WRITTEN, labelled_turns, last_turns, wow_turns, wow_turns_ov
 
 from kgd.turns import Turn
 
-HELD_OUT = ("certbot", "django-policies", "fernlow-consulting", "pip", "quillstack")
+HELD_OUT = (
+    *("camp-parent-pack", "certbot", "django-policies", "fernlow-consulting", "nextcloud-desktop", "pip", "quillstack"),
+    *("syllabus-ceramics-studio", "syllabus-contract-law", "syllabus-fluid-mechanics"),
+)
 _FOR_GENKS = (
     *("beets", "debian-bugs", "debian-constitution", "debian-developers", "gnucash-business", "kernel-policies"),
     *("lantern-row-charity", "mpd", "ocrmypdf", "patroni", "sable-mesa-laboratory", "supervisor"),
@@ -61,15 +64,13 @@ def for_genks(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
     yield from map(without_its_answer, _some(_answered(questions), 80))
 
 
-def for_ranker(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
+def for_rankers(data: Path, served: Sequence[Path], near_misses: int) -> Iterator[Turn]:
     generator.seed("ranker")
     manuals = last_turns([path for path in served if path.stem not in HELD_OUT])
-    yield from (with_near_misses(turn, 6) for turn in manuals)
-    single = [turn for turn in _answered(manuals) if len(turn.knowledge()) == 1]
-    yield from (with_near_misses(without_its_answer(turn), 3) for turn in _some(single, 120))
-    for name, count in {"squad2": 2500, "doqa": 1400, "clapnq": 470, "doc2dial": 800, "epqa": 80}.items():
+    yield from (with_near_misses(turn, near_misses) for turn in manuals)
+    for name, count in {"squad2": 2750, "doqa": 2000, "clapnq": 470, "doc2dial": 1800, "epqa": 200}.items():
         yield from _corpus(data, name, count)
-    yield from _some(wow_turns(data)[0], 130) + _some(_written("chats"), 130) + _some(_written("train"), 250)
+    yield from _some(wow_turns(data)[0], 130) + _written("chats", "train", "whole-answers")
 
 
 def for_calibration(data: Path, served: Sequence[Path]) -> Iterator[Turn]:

@@ -2,7 +2,7 @@
 
     python examples/starter/recipe.py DATA
 
-DATA holds the corpora that README.md names. Other flags, such as --bf16, go to both trainers. Run the same command
+DATA holds the corpora that README.md names. Other flags, such as --bf16, go to the trainers. Run the same command
 again to resume.
 """
 
@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from export import export
-from mixing import for_calibration, for_genks, for_ranker
-from second import make_second_ranker
+from mixing import for_calibration, for_genks, for_rankers
+from second import add_second_ranker
 from served import MANUALS, serve_manuals
 from sources import as_dialogue, write
 
@@ -30,6 +30,8 @@ UNFITTED = kgd.Calibration({"sentence": 1}, {"given": [0.75, 0.4], "searched": [
 STOCK_RANKER, STOCK_TURNS = "cross-encoder/ms-marco-MiniLM-L6-v2", 600
 TOP_PASSAGES = 3
 """GenKS is served one more than it trains on, since each adds much to the cost of training and little to a turn's."""
+NEAR_MISSES = {"ranker": 11, "second-ranker": 7}
+"""Each ranker draws its wrong passages from this many of the search's best."""
 TRIAL_MANUALS, TRIAL_TURNS = ("pellam-stores", "pip"), 48
 """One manual to train on and one that is held out, and the turns for each step."""
 
@@ -59,7 +61,7 @@ def fit_stock(turns: Sequence[Turn], output: Path) -> None:
     output.write_text(json.dumps(asdict(replace(fitted, centre=0, spread=1)), indent=2) + "\n", encoding="utf-8")
 
 
-def few(turns: Iterable[Turn]) -> Iterator[Turn]:
+def few(turns: Iterable[Any]) -> Iterator[Any]:
     yield from random.Random(0).sample(list(turns), TRIAL_TURNS)
 
 
@@ -75,12 +77,15 @@ def main() -> None:
     output = arguments.output or (work / "starter" if trial else kgd.resolve("starter"))
     served = serve_manuals([MANUALS / name for name in TRIAL_MANUALS] if trial else sorted(MANUALS.iterdir()), work)
     genks = trained(train_genks, chosen(for_genks(data, served)), work / "genks", flags)
-    ranker = trained(train_ranker, chosen(for_ranker(data, served)), work / "ranker", flags)
+    ranker, second = (
+        trained(train_ranker, chosen(for_rankers(data, served, near_misses)), work / name, flags)
+        for name, near_misses in NEAR_MISSES.items()
+    )
     chat, held_out = kgd.load(genks, ranker=ranker, device="cpu"), list(chosen(for_calibration(data, served)))
     chat.processor.top_passages = TOP_PASSAGES
     calibration = fit(chat, held_out, replace(UNFITTED, word_cost=0.002, min_confidence=0.2))
     export(genks, ranker, calibration, TOP_PASSAGES, output)
-    make_second_ranker(data, served, output, chosen)
+    add_second_ranker(second, data, held_out, output, chosen)
     fit_stock(held_out, STOCK if output == kgd.resolve("starter") else work / STOCK.name)
     print(f"Wrote {output}.")
 
