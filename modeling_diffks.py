@@ -114,7 +114,7 @@ class BiGRU(nn.GRU):
             inputs = kernels().dropout(functional.embedding(rows.data, table), rate)
             if table.is_cuda:
                 with _full_precision():
-                    packed, last = super().forward(rows._replace(data=inputs))
+                    packed, last = super().forward(rows._replace(data=inputs.to(self.weight_ih_l0.dtype)))
                 return Encoding(
                     [half.split(sizes) for half in packed.data.chunk(2, dim=-1)], order, torch.cat(tuple(last), dim=-1)
                 )

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from strategies import before_each_reply
 from test_barts import flags  # noqa: F401
 from test_skt import tiny_bert  # noqa: F401
+from tiny_language_models import FAMILIES, tiny_language_model
 from torch.nn.modules.module import register_module_forward_hook
 
 import kgd
@@ -64,14 +65,24 @@ def assert_near(ours, expected, precision):
     assert (ours - expected)[finite].norm() <= TOLERANCES[precision] * expected[finite].norm()
 
 
-@pytest.fixture(scope="module", params=["genks", "diffks"])
-def model_and_processor(request, tiny_bart, new_diffks):
+@pytest.fixture(scope="module")
+def language_models(tiny_bart, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("language-models")
+    return {family: tiny_language_model(family, tiny_bart, folder) for family in FAMILIES}
+
+
+@pytest.fixture(scope="module", params=["genks", "diffks", *FAMILIES])
+def model_and_processor(request, tiny_bart, new_diffks, language_models):
     """Not `genks_folder`, whose weights are made so large that they magnify any rounding."""
     if request.param == "diffks":
         return new_diffks()
     torch.manual_seed(0)
-    processor = kgd.GenKSProcessor.from_backbone(tiny_bart)
-    model = kgd.GenKSModel.from_backbone(tiny_bart, processor.identifier_ids)
+    if backbone := language_models.get(request.param):
+        processor = kgd.GenKSLMProcessor.from_backbone(backbone)
+        model = kgd.GenKSLMModel.from_backbone(backbone, processor.identifier_ids)
+    else:
+        processor = kgd.GenKSProcessor.from_backbone(tiny_bart)
+        model = kgd.GenKSModel.from_backbone(tiny_bart, processor.identifier_ids)
     torch.nn.init.normal_(model.pointer.weight, std=0.1)
     return model, processor
 
@@ -96,13 +107,13 @@ def test_a_models_scores_loss_and_gradients(model_and_processor, sample, device,
 
 
 @pytest.fixture(scope="module")
-def training(tmp_path_factory, tiny_flags, flags, tiny_bert):  # noqa: F811
+def training(tmp_path_factory, tiny_flags, flags, tiny_bert, tiny_ranker, language_models):  # noqa: F811
     """Trains a system once for each set of flags, and gives its folder and its log."""
     done = {}
 
     def run(system, *more):
         if (system, more) not in done:
-            script, *own = system.split()
+            script, *own = system.format(encoder=tiny_ranker, **language_models).split()
             start = [flag for flag in flags[script][2:] if flag != "--use_cpu"] if script in flags else None
             start = start or [*tiny_flags.get(script, tiny_flags["diffks"]), "--dataset_name", str(SAMPLE)]
             start += ["--bert", str(tiny_bert)] * (script == "skt")
@@ -122,7 +133,15 @@ def training(tmp_path_factory, tiny_flags, flags, tiny_bert):  # noqa: F811
 
 @pytest.mark.parametrize(
     "system",
-    [*TRAINERS, "genks --lora_rank 2", "ranker --lora_rank 2", "skt --selection_only --gradient_checkpointing"],
+    [
+        *TRAINERS,
+        "genks --lora_rank 2",
+        "genks --model_name_or_path {llama} --lora_rank 2",
+        "genks --model_name_or_path {t5}",
+        "diffks --sentence_encoder {encoder}",
+        "ranker --lora_rank 2",
+        "skt --selection_only --gradient_checkpointing",
+    ],
 )
 def test_a_script_trains_validates_and_saves(training, device, precision, computed, system):
     if device == CPU and precision == "fp16":
@@ -143,7 +162,12 @@ def test_a_script_trains_validates_and_saves(training, device, precision, comput
     torch.testing.assert_close(*weights, atol=TOLERANCES[precision], rtol=0)
 
 
-@pytest.mark.parametrize("name", ["genks_folder", "citing_folder", "diffks_folder", "tiny_ranker"])
+@pytest.fixture(scope="module")
+def genks_lm_folder(training):
+    return training("genks --model_name_or_path {llama}", "--max_steps", "2", "--use_cpu")[0]
+
+
+@pytest.mark.parametrize("name", ["genks_folder", "citing_folder", "genks_lm_folder", "diffks_folder", "tiny_ranker"])
 def test_the_pipeline_selects_and_replies(request, sample, device, precision, computed, name):
     folder, turns = request.getfixturevalue(name), [past for each in sample[:2] for past, _ in before_each_reply(each)]
     options = {"num_candidates": 99, "courtesies": False}

@@ -57,8 +57,14 @@ def _suited(given: TrainingArguments | None) -> TrainingArguments:
 
 @contextmanager
 def _quickest_attention(model: Any, args: TrainingArguments) -> Iterator[None]:
-    """In bf16 on a CPU, the fused kernel's backward pass takes a quarter of a step, and plain products far less."""
+    """In bf16 on a CPU, the fused kernel's backward pass takes a quarter of a step, and plain products far less.
+
+    cuDNN's attention, which torch may prefer on a recent GPU, makes a plan for each shape, and our batches' all differ.
+    """
     with ExitStack() as stack:
+        if args.device.type == "cuda":
+            stack.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+            torch.backends.cuda.enable_cudnn_sdp(False)
         if args.bf16 and args.device.type == "cpu" and model.config._attn_implementation == "sdpa":
             model.set_attn_implementation("eager")
             stack.callback(model.set_attn_implementation, "sdpa")
