@@ -5,26 +5,23 @@ table of distinct sentences: so each sentence is encoded once, and all turns are
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel, initialization
 from transformers.utils import ModelOutput, can_return_tuple
 
-from .checkpoint import CompleteCheckpointMixin, backend
+from .checkpoint import CompleteCheckpointMixin
 from .configuration_kgd import DiffKSConfig, RecurrentConfig
+from .recurrence import ABSENT, BiGRU, Encoding, Layout, Linear, full_precision, kernels, pack_words
 from .selecting import Scored
 
-ABSENT = -1
-"""Pads `candidates` and `previous`."""
 _VOCABULARY_BLOCKS = 20
 CONTEXT_MESSAGES = 3
 COSINE_SCALE = 12.0
@@ -34,114 +31,6 @@ _SHARPNESS = 20.0
 _PATTERNS = 16
 # Adam moves every weight at about one rate, so gains set how fast each part learns beside the selectors.
 _SUMMARY_GAIN, _CORRECTION_GAIN, _WEIGHT_GAIN, _PATTERN_GAINS = 16.0, 0.1, 20.0, (4.0, 5.0)
-
-
-class PlainKernels:
-    """The four operations that DiffKS spends its time in."""
-
-    linear = staticmethod(functional.linear)
-    dropout = staticmethod(functional.dropout)
-
-    @staticmethod
-    def gru_step(from_input: Tensor, from_state: Tensor, state: Tensor) -> Tensor:
-        """A GRU's next state, from the input's and the state's projections onto its reset, update and new gates."""
-        split = 2 * state.shape[1]
-        reset, update = (from_input[:, :split] + from_state[:, :split]).sigmoid().chunk(2, dim=1)
-        return torch.lerp((from_input[:, split:] + reset * from_state[:, split:]).tanh(), state, update)
-
-    @staticmethod
-    def pick_and_total(logits: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        return logits.gather(1, columns), logits.logsumexp(1)
-
-
-def kernels() -> Any:
-    return backend("kernels") or PlainKernels
-
-
-class Linear(nn.Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        return kernels().linear(inputs, self.weight, self.bias)
-
-
-@dataclass
-class Encoding:
-    """A BiGRU's reading of a batch: each direction's states by step, in sorted `order`, and each `summary`."""
-
-    directions: Sequence[Sequence[Tensor]]
-    order: Tensor
-    summary: Tensor
-
-    def states(self, sequences: Tensor) -> Tensor:
-        """`(sequences, steps, size)`. What lies past a sequence's end is arbitrary."""
-        rows = self.order[sequences]
-        gathered = [
-            torch.stack([step.index_select(0, rows.clamp(max=len(step) - 1)) for step in steps], dim=1)
-            for steps in self.directions
-        ]
-        return torch.cat(gathered, dim=-1)
-
-    def at(self, sequences: Tensor, steps: Tensor) -> Tensor:
-        """`(n, size)`: one state for each pair. It copies them all first, so it suits asking for most of them."""
-        starts = torch.tensor([0, *accumulate(map(len, self.directions[0]))], device=steps.device)
-        states = torch.cat([torch.cat(tuple(direction)) for direction in self.directions], dim=-1)
-        return functional.embedding(starts[steps] + self.order[sequences], states)
-
-
-def pack(indices: Tensor, padding: int) -> PackedSequence:
-    return pack_padded_sequence(indices, (indices != padding).sum(1).cpu(), batch_first=True, enforce_sorted=False)
-
-
-def _full_precision() -> torch.autocast:
-    """For cuDNN's GRUs, which autocast runs in fp16 even when asked for bf16, and so with no gradient scaling."""
-    return torch.autocast("cuda", enabled=False)
-
-
-class BiGRU(nn.GRU):
-    """Equations 1-3. The summary joins the forward direction's last state and the backward direction's first.
-
-    On CUDA this is cuDNN's packed GRU. `nn.GRU`'s CPU kernel slices the packed input at each step, and each slice's
-    gradient is as large as the whole, so there the same recurrence runs over `split` pieces instead.
-    """
-
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__(input_size, hidden_size, bidirectional=True)
-
-    def forward(self, table: Tensor, rows: PackedSequence, rate: float = 0.0) -> Encoding:  # type: ignore[override]
-        """Reads sequences of `rows` of `table`, with dropout at this `rate` on each occurrence."""
-        sizes, order = rows.batch_sizes.tolist(), rows.unsorted_indices
-        assert order is not None
-        if table.is_cuda or rate or torch.is_grad_enabled():
-            inputs = kernels().dropout(functional.embedding(rows.data, table), rate)
-            if table.is_cuda:
-                with _full_precision():
-                    packed, last = super().forward(rows._replace(data=inputs.to(self.weight_ih_l0.dtype)))
-                return Encoding(
-                    [half.split(sizes) for half in packed.data.chunk(2, dim=-1)], order, torch.cat(tuple(last), dim=-1)
-                )
-            steps = inputs.split(sizes)
-            project = [partial(kernels().linear, weight=w, bias=b) for w, _, b, _ in self.all_weights]
-        else:  # At inference, a row is projected once however often it occurs.
-            steps = rows.data.split(sizes)
-            projected = [kernels().linear(table, w, b) for w, _, b, _ in self.all_weights]
-            project = [partial(functional.embedding, weight=gates) for gates in projected]
-        ahead, last_ahead = self._run(0, map(project[0], steps))
-        behind, last_behind = self._run(1, map(project[1], reversed(steps)))
-        return Encoding([ahead, behind[::-1]], order, torch.cat([last_ahead, last_behind], dim=-1)[order])
-
-    def _run(self, direction: int, steps: Iterable[Tensor]) -> tuple[list[Tensor], Tensor]:
-        """One direction's states by step, and its last ones. Sequences are sorted, so the active ones are a prefix."""
-        _, weight, _, bias = self.all_weights[direction]
-        states: list[Tensor] = []
-        finished = []
-        for step in steps:
-            state = states[-1] if states else step.new_zeros(len(step), self.hidden_size)
-            if len(step) < len(state):
-                state, ended = state.split([len(step), len(state) - len(step)])
-                finished.append(ended)
-            elif len(step) > len(state):
-                state = functional.pad(state, (0, 0, 0, len(step) - len(state)))
-            states.append(kernels().gru_step(step, kernels().linear(state, weight, bias), state))
-        return states, torch.cat([states[-1], *reversed(finished)])
 
 
 class Difference(nn.Module):
@@ -154,7 +43,7 @@ class Difference(nn.Module):
 
     def forward(self, previous: Tensor, exists: Tensor, candidates: Tensor) -> Tensor:
         """`(pairs, M, size)`, `(pairs, M)` and `(pairs, size)` give `(pairs, size)`."""
-        weights = exists * torch.tensor(self.weights, device=exists.device)
+        weights = exists * torch.tensor(self.weights).to(exists.device, non_blocking=exists.is_cuda)
         weights = weights / weights.sum(-1, keepdim=True).clamp(min=torch.finfo(weights.dtype).tiny)
         candidates = candidates[:, None]
         differences = self.dense(torch.cat([previous - candidates, previous * candidates], dim=-1)).tanh()
@@ -186,14 +75,15 @@ class KnowledgeSelector(nn.Module):
             self.difference = Difference(config)
             self.attention = AdditiveAttention(2 * config.encoder_size)
 
-    def forward(self, context: Tensor, sentences: Tensor, candidates: Tensor, previous: Tensor) -> Tensor:
+    def forward(
+        self, context: Tensor, sentences: Tensor, candidates: Tensor, previous: Tensor, layout: Layout
+    ) -> Tensor:
         """Returns beta, `(turns, candidates)`, with `-inf` for padding."""
-        turn, position = (candidates != ABSENT).nonzero(as_tuple=True)
+        turn, position = layout["turn"], layout["position"]
         knowledge = functional.embedding(candidates[turn, position], sentences)
         scores = torch.zeros(len(turn), device=turn.device)
         if self.config.differential_selector:
-            pools, pool_of_turn = candidates.unique(dim=0, return_inverse=True)
-            compared = self.comparison(sentences, pack(pools, ABSENT)).at(pool_of_turn[turn], position)
+            compared = self.comparison(sentences, layout.packed("pools")).at(layout["pool"], position)
             earlier, exists = functional.embedding(previous.clamp(min=0), sentences), previous != ABSENT
             difference = self.difference(earlier.index_select(0, turn), exists[turn], compared)
             if self.config.selection == "fused":
@@ -310,7 +200,7 @@ class CopyDecoder(nn.Module):
     def forward(self, embedded: Tensor, state: Tensor, source: Source) -> tuple[Tensor, Tensor]:
         """Equations 13 and 16: the states `(turns, steps, size)` and copy scores `(turns, steps, source words)`."""
         inputs = torch.cat([embedded, source.summary[:, None].expand(-1, embedded.shape[1], -1)], dim=-1)
-        with _full_precision():
+        with full_precision():
             states, _ = self.gru(inputs, state[None].to(inputs.dtype).contiguous())
         copy = (states @ source.keys.to(states.dtype).mT).float()
         return states, copy.masked_fill(~source.mask[:, None], torch.finfo(copy.dtype).min)
@@ -431,26 +321,30 @@ class RecurrentModel(CompleteCheckpointMixin, PreTrainedModel):
         """With the unknown word for those that can only be copied."""
         return ids.where(ids < self.config.vocab_size, self.config.unk_token_id)
 
-    def _encode(self, encoder: BiGRU, ids: Tensor) -> Encoding:
-        packed = pack(ids, self.config.pad_token_id)
-        words, rows = packed.data.unique(return_inverse=True)
+    def _encode(self, encoder: BiGRU, words: Tensor, rows: PackedSequence) -> Encoding:
         rate = self.config.dropout if self.training else 0.0
-        return self._checkpointed(encoder, self.embeddings(self.known(words)), packed._replace(data=rows), rate)
+        return self._checkpointed(encoder, self.embeddings(self.known(words)), rows, rate)
 
     def _checkpointed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.gradient_checkpointing and self.training:
             return checkpoint(function, *arguments, use_reentrant=False)
         return function(*arguments)
 
+    def laid_out(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With their `layout`, which a trainer's collator has already added."""
+        return inputs if "layout" in inputs else {**inputs, "layout": Layout.of(inputs, self.config)}
+
     def read(self, inputs: Mapping[str, Any]) -> Reading:
         if bool(self.config.sentence_encoder_size) != ("knowledge_vectors" in inputs):
             raise ValueError("The processor must have a sentence_encoder if, and only if, the model was made for one.")
+        inputs = self.laid_out(inputs)
         if self.config.sentence_encoder_size:
             return Reading(
                 inputs, *self.vectors(inputs["context_vectors"], inputs["knowledge_vectors"], inputs["candidates"])
             )
-        contexts = self._encode(self.context_encoder, inputs["context_ids"]).summary
-        words = self._encode(self.knowledge_encoder, inputs["knowledge_ids"])
+        layout = inputs["layout"]
+        contexts = self._encode(self.context_encoder, layout["context_words"], layout.packed("context")).summary
+        words = self._encode(self.knowledge_encoder, layout["knowledge_words"], layout.packed("knowledge"))
         return Reading(inputs, contexts, words.summary, words=words)
 
     def select(self, reading: Reading) -> Tensor:
@@ -464,7 +358,8 @@ class RecurrentModel(CompleteCheckpointMixin, PreTrainedModel):
             return self.without_words(reading.summaries(sentence))
         ids = reading.inputs["knowledge_ids"][sentence]
         if reading.words is None:
-            states = self._encode(self.knowledge_encoder, ids).states(torch.arange(len(ids), device=ids.device))
+            encoding = self._encode(self.knowledge_encoder, *pack_words(ids, self.config.pad_token_id))
+            states = encoding.states(torch.arange(len(ids), device=ids.device))
         else:
             states = reading.words.states(sentence)
         ids = ids[:, : states.shape[1]]
@@ -492,7 +387,7 @@ class RecurrentModel(CompleteCheckpointMixin, PreTrainedModel):
         words = labels[:, 1:] if self.copies else self.known(labels[:, 1:])
         inputs = self.embeddings(self.known(functional.pad(words.clamp(min=0), (1, 0), value=self.config.bos_token_id)))
         states, copy = self.decoder(self.dropout(inputs), self.decoder.start(reading.contexts, source), source)
-        turn, step = (words != -100).nonzero(as_tuple=True)
+        turn, step = (reading.inputs["layout"][name] for name in ("reply_turn", "reply_step"))
         targets = states[turn, step], copy[turn, step], source.ids[turn], words[turn, step]
         log_probs = self._checkpointed(self.decoder.log_prob, *targets)
         return log_probs.new_zeros(words.shape).index_put((turn, step), log_probs)
@@ -522,7 +417,8 @@ class RecurrentModel(CompleteCheckpointMixin, PreTrainedModel):
                 `(sentences, size)`.
         """
         inputs = {"context_ids": context_ids, "knowledge_ids": knowledge_ids, "candidates": candidates}
-        reading = self.read({**inputs, "previous": previous, "candidate_mask": candidate_mask, **more})
+        rest = {"previous": previous, "candidate_mask": candidate_mask, "labels": labels}
+        reading = self.read({**inputs, **rest, **more})
         logits = reading.restrict(self.select(reading))
         if labels is None:
             return DiffKSOutput(selection_logits=logits)
@@ -613,5 +509,6 @@ class DiffKSModel(RecurrentModel):
             raise ValueError(
                 f"The processor's history_turns is {previous.shape[1]}, and the model's {self.config.history_turns}."
             )
-        beta = self.selector(reading.contexts, reading.sentences, reading.inputs["candidates"], previous)
+        candidates, layout = reading.inputs["candidates"], reading.inputs["layout"]
+        beta = self.selector(reading.contexts, reading.sentences, candidates, previous, layout)
         return beta + reading.similarity if self.config.contextual_selector else beta

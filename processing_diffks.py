@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from .modeling_diffks import ABSENT, CONTEXT_MESSAGES, DiffKSModel, kernels
+from .modeling_diffks import CONTEXT_MESSAGES, DiffKSModel
 from .processing_kgd import DialogueProcessor, pad, require_positive
 from .ranking import Ranker
+from .recurrence import ABSENT, kernels
 from .selecting import Choice, EncodedTurn
 from .turns import NO_KNOWLEDGE, Sentence, Turn
 

@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from ..modeling_diffks import Linear, Reading, Source
+from ..modeling_diffks import Reading, Source
 from ..processing_diffks import DiffKSProcessor
+from ..recurrence import Linear
 from .recurrent import ComparedModel, VariantConfig, mix
 
 

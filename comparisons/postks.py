@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..modeling_diffks import Linear, Reading
+from ..modeling_diffks import Reading
 from ..processing_diffks import DiffKSProcessor
+from ..recurrence import Linear
 from ..turns import Turn
 from .recurrent import ComparedModel, VariantConfig, divergence, mix
 

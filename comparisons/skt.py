@@ -8,9 +8,10 @@ from typing import Any
 from torch import Tensor
 from transformers import BertConfig, BertModel
 
-from ..modeling_diffks import CONTEXT_MESSAGES, Linear, Reading
+from ..modeling_diffks import CONTEXT_MESSAGES, Reading
 from ..processing_kgd import pad
 from ..ranking import Ranker
+from ..recurrence import Linear
 from ..selecting import Choice, EncodedTurn
 from ..turns import Turn
 from .berts import BertTokenizerMixin
@@ -51,7 +52,8 @@ class SKTModel(SLKSModel):
         return self.projection((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
     def read(self, inputs: Mapping[str, Any]) -> Reading:
-        return Reading(inputs, self._summaries(inputs["context_pieces"]), self._summaries(inputs["knowledge_pieces"]))
+        contexts, sentences = (self._summaries(inputs[f"{side}_pieces"]) for side in ("context", "knowledge"))
+        return Reading(self.laid_out(inputs), contexts, sentences)
 
 
 class SKTProcessor(BertTokenizerMixin, SLKSProcessor, model=SKTModel):

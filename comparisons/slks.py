@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..configuration_kgd import RecurrentConfig
-from ..modeling_diffks import ABSENT, Linear, Reading
+from ..modeling_diffks import Reading
+from ..recurrence import ABSENT, Linear
 from ..turns import Turn
 from .postks import PostKSProcessor
 from .recurrent import ComparedModel, divergence

@@ -5,6 +5,7 @@ from strategies import up_to_each_reply
 
 import kgd
 from kgd.processing_diffks import word_tokenizer
+from kgd.recurrence import BiGRU, Layout
 
 
 def user(content):
@@ -46,8 +47,10 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.parametrize("packs_on", [(), ("cpu",)], ids=["by-step", "packed-as-on-cuda"])
 @pytest.mark.parametrize("settings", VARIANTS, ids=lambda settings: "-".join(map(str, settings.values())))
-def test_scores_loss_and_gradients_match_the_literal_equations(new_diffks, settings):
+def test_scores_loss_and_gradients_match_the_literal_equations(new_diffks, monkeypatch, settings, packs_on):
+    monkeypatch.setattr(BiGRU, "packs_on", packs_on)
     model, processor = new_diffks(**settings)
     literal = LiteralDiffKS(model, processor.tokenizer.get_vocab())
     output = model(**processor(TURNS))
@@ -96,6 +99,15 @@ def test_padding_and_batch_company_change_nothing(new_diffks, sample, selection)
         for name in ("selection_logits", "reply_log_probs"):
             torch.testing.assert_close(together[name][row, : alone[name].shape[1]], alone[name][0])
         assert processor.decode(model.generate(**inputs, max_new_tokens=8), inputs) == [replies[row]]
+
+
+def test_with_its_layout_a_training_step_reads_no_value_back(new_diffks, monkeypatch):
+    """A meta tensor has no values to read."""
+    monkeypatch.setattr(BiGRU, "packs_on", ("meta",))
+    model, processor = new_diffks()
+    inputs = processor(TURNS)
+    layout = Layout.of(inputs, model.config).to("meta")
+    model.to("meta").train()(**inputs.to("meta"), layout=layout).loss.backward()
 
 
 def test_a_sentence_is_encoded_once_a_batch(new_diffks):

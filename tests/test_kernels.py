@@ -4,7 +4,7 @@ from torch.nn import functional
 
 from kgd.backends import kernels
 from kgd.backends.kernels import GRUStep, PickAndTotal, dropout, linear
-from kgd.modeling_diffks import PlainKernels
+from kgd.recurrence import PlainKernels
 
 
 @pytest.mark.parametrize("with_bias", [False, True])

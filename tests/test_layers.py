@@ -8,7 +8,7 @@ from conftest import ROOT
 
 ROOT_LAYERS = """
     dialogue turns configuration checkpoint ranking excerpts selecting rereading replying processing
-    modeling_diffks modeling_genks processing_diffks processing_genks genks_lm pipeline auto
+    recurrence modeling_diffks modeling_genks processing_diffks processing_genks genks_lm pipeline auto
 """
 BELOW_LOADING = "files backends calibrating readers retrieval documents llm comparisons"
 ABOVE_LOADING = "corpora evaluation publishing training release serving cli"

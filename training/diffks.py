@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from ..evaluation.scoring import ACCURACY, CORPUS_BLEU, F1, PSEUDO_LABEL_ACCURAC
 from ..modeling_diffks import DiffKSModel, RecurrentModel
 from ..pipeline import KnowledgeGroundedDialoguePipeline
 from ..processing_diffks import SPECIAL_TOKENS, DiffKSProcessor, sentence_encoder, split_words, word_tokenizer
+from ..recurrence import Layout
 from ..turns import all_turns
 from .arguments import RunArguments, option, parse
 from .encoding import cache_key, dialogues_in, validated
@@ -202,6 +204,11 @@ def _features(processor: DiffKSProcessor) -> Features:
     )
 
 
+def _collate(processor: DiffKSProcessor, config: Any, examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    batch = processor.collate(examples)
+    return {**batch, "layout": Layout.of(batch, config)}
+
+
 class DiffKSTrainer(TurnTrainer):
     """Trains DiffKS on dialogues.
 
@@ -231,9 +238,8 @@ class DiffKSTrainer(TurnTrainer):
     ) -> None:
         processor = kwargs["processing_class"] = processor_of(model, processing_class)
         self.features = _features(processor)
-        super().__init__(
-            model, args, train_dataset, eval_dataset, processor.training_examples, processor.collate, **kwargs
-        )
+        collate = partial(_collate, processor, model.config)
+        super().__init__(model, args, train_dataset, eval_dataset, processor.training_examples, collate, **kwargs)
         if self.is_fsdp_enabled:
             raise ValueError("DiffKS is too small to shard: launch it without FSDP.")
 
