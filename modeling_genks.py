@@ -181,7 +181,7 @@ class SelectingMixin:
         else:
             super()._init_weights(module)  # type: ignore[misc]
 
-    def _among_shown(self, logits: Tensor, state: Tensor, encoded: Tensor, inputs: Mapping[str, Any]) -> Tensor:
+    def _among_shown(self, logits: Tensor, state: Tensor | None, encoded: Tensor, inputs: Mapping[str, Any]) -> Tensor:
         """The identifiers' `logits`, with the pointer's and any bias, and `-inf` for what cannot be chosen."""
         membership = inputs["sentence_ids"][:, None, :] == torch.arange(logits.shape[1], device=logits.device)[:, None]
         if self.pointer is not None:
@@ -380,23 +380,27 @@ class GenKSModel(HelpedMixin, SelectingMixin, BartForConditionalGeneration):
             encoder_outputs = self.model.encoder(input_ids=input_ids, attention_mask=attention_mask, **kwargs)
         encoded = encoder_outputs[0]
         shown = {"sentence_ids": sentence_ids, "candidate_mask": candidate_mask, "candidate_bias": candidate_bias}
-        selection_logits = self._select(encoded, attention_mask, shown)
-        padding = (self.identifier_rows.start, self.config.vocab_size - self.identifier_rows.stop)
-        logits = functional.pad(selection_logits, padding, value=-torch.inf)[:, None]
+        # The paper's model selects and writes from the same states, so one pass of its decoder serves for both.
+        is_one_pass = not (self.config.focus or self.pointer) and decoder_input_ids is decoder_attention_mask is None
 
         if decoder_input_ids is None and labels is not None:
             decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
         fields: dict[str, Any] = {}
         if decoder_input_ids is not None and decoder_input_ids.shape[1] > 1:
             context = self._reply_context(encoded, attention_mask, sentence_ids, decoder_input_ids[:, 1])
-            fields |= GenKSModel.forward(
-                self,
-                decoder_input_ids=decoder_input_ids,
-                decoder_attention_mask=decoder_attention_mask,
-                **context,
-                **kwargs,
+            fields |= super().forward(
+                decoder_input_ids=decoder_input_ids, decoder_attention_mask=decoder_attention_mask, **context, **kwargs
             )
+        if fields and is_one_pass:
+            first = fields["logits"][:, 0, self.identifier_rows].float()
+            selection_logits = self._among_shown(first, None, encoded, shown)
+        else:
+            selection_logits = self._select(encoded, attention_mask, shown)
+        padding = (self.identifier_rows.start, self.config.vocab_size - self.identifier_rows.stop)
+        logits = functional.pad(selection_logits, padding, value=-torch.inf)[:, None]
+        if fields:
             logits = torch.cat([logits, fields["logits"][:, 1:].float()], dim=1)
+            logits[:, 1:, self.identifier_rows] = -torch.inf
         if labels is not None:
             fields |= sequence_losses(logits, labels, self.config.balance_losses)
         fields |= {f"encoder_{name}": value for name, value in encoder_outputs.items()}

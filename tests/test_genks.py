@@ -263,6 +263,19 @@ def test_without_the_additions_the_allowed_logits_are_barts_and_all_tokens_weigh
     torch.testing.assert_close(model(**inputs).loss, losses[:, 0].mean() + losses[:, 1:].mean())
 
 
+def test_the_papers_model_learns_from_one_pass_of_its_decoder_what_it_would_from_two(genks_folder, processor, sample):
+    model = AutoModel.from_pretrained(genks_folder, pointer=False, focus=False)
+    inputs, passes = processor(sample[:3], training=True), []
+    model.model.decoder.register_forward_hook(lambda *_: passes.append(1))
+    one = model(**inputs)
+    assert len(passes) == 1
+    two = model(**inputs, decoder_input_ids=model.prepare_decoder_input_ids_from_labels(inputs["labels"]))
+    assert len(passes) == 3
+    torch.testing.assert_close(one.logits, two.logits, atol=1e-4, rtol=1e-4)
+    gradients = (torch.autograd.grad(each.loss, list(model.parameters())) for each in (one, two))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
 def test_settings_that_cannot_work_are_refused(processor_with, model):
     with pytest.raises(ValueError, match="no room"):
         processor_with(max_length=300)
