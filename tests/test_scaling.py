@@ -302,6 +302,13 @@ def test_a_change_to_any_module_that_shapes_examples_changes_the_cache_keys(monk
         assert not keys() & before, name
 
 
+@pytest.mark.parametrize("script", ["ranker", "diffks"])
+def test_loading_batches_in_workers_changes_no_weight(train, script):
+    flags = f"{STEADY} --eval_strategy no" + " --negatives 1 --max_passage_sentences 2" * (script == "ranker")
+    folders = (train(script, flags, "--dataloader_num_workers", count, output=str(count)) for count in (0, 2))
+    torch.testing.assert_close(*(load_file(folder / "model.safetensors") for folder in folders), atol=0, rtol=0)
+
+
 @pytest.mark.parametrize(("name", "kind"), [("gpu", "NO"), ("multi-gpu", "MULTI_GPU"), ("fsdp", "FSDP")])
 def test_accelerate_reads_the_configs(name, kind):
     assert load_config_from_file(str(ROOT / "examples" / "accelerate" / f"{name}.yaml")).distributed_type == kind

@@ -1,6 +1,8 @@
 """The training scripts' flags: `TrainingArguments`', their own, and recipes that set both."""
 
 import json
+import multiprocessing
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
@@ -14,6 +16,7 @@ from transformers import HfArgumentParser, TrainingArguments
 RECIPES = Path(__file__).with_name("recipes")
 
 _DEFAULTS = {"save_total_limit": 2, "logging_steps": 20, "disable_tqdm": False}
+_LOADING_WORKERS = 4
 
 
 def option(default: Any, help: str) -> Any:
@@ -67,6 +70,8 @@ def parse(
         parser.set_defaults(learning_rate=4e-4 if given.lora_rank else 2e-5)
     parser.set_defaults(**_schedule(settings))
     arguments, training = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
+    if "dataloader_num_workers" not in settings:
+        training.dataloader_num_workers = _loading_workers(training)
     volatile = {
         "dataset_title",
         "output_dir",
@@ -77,6 +82,14 @@ def parse(
     }
     volatile |= {name for name in settings if name.startswith("hub_")}
     return arguments, training, json.loads(json.dumps({name: settings[name] for name in settings.keys() - volatile}))
+
+
+def _loading_workers(training: TrainingArguments) -> int:
+    """A GPU would idle while its process made the next batch. A worker that is not forked would import torch anew."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    if training.device.type != "cuda" or method != "fork":
+        return 0
+    return max(0, min(_LOADING_WORKERS, (os.cpu_count() or 1) // training.world_size - 1))
 
 
 def _schedule(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import copy
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,6 +50,8 @@ def _suited(given: TrainingArguments | None) -> TrainingArguments:
     args.remove_unused_columns, args.label_names = False, ["labels"]
     args.logging_nan_inf_filter = False  # It waits for the device twice a step, for a loss that stops the run anyway.
     args.dataloader_pin_memory &= args.device.type == "cuda"
+    if args.dataloader_pin_memory:  # Or copying a batch would wait for the step before it.
+        args.accelerator_config = replace(args.accelerator_config, non_blocking=True)
     args._n_gpu = min(args.n_gpu, 1)  # DataParallel would cut across our batches. Use `accelerate launch`.
     if args.train_sampling_strategy not in STRATEGIES:
         args.train_sampling_strategy = "group_by_length"
