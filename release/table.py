@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from ..training.encoding import data_digest
 from ..training.run import is_finished
 from .figures import draw_figures
 from .findings import findings, measures_for
+from .jobs import mapping
 from .plans import Plan, Row, read_plan
 from .typesetting import latex, markdown
 
@@ -51,9 +53,10 @@ def table(
     glove: str | None = None,
     device: str | None = None,
     figures: str = "png",
+    jobs: int = 1,
 ) -> dict[str, Any]:
     """`trainers` are those of `kgd train`, by name. The other arguments are the command's flags."""
-    require_positive(seeds=seeds, limit=limit)
+    require_positive(seeds=seeds, limit=limit, jobs=jobs)
     plan = read_plan(paper, trainers)
     plan = plan.only(rows or plan.rows)
     trial = f"--max_train_dialogues {limit} --max_eval_dialogues {limit} --num_train_epochs 1".split() if limit else []
@@ -68,19 +71,16 @@ def table(
     scoring = {"history": history or plan.history, "limit": limit, "reply": reply}
     study = _Study(plan, data, trainers, limit)
 
-    if ranker is None and any(row.ranker for row in plan.rows.values()):
-        ranker = str(study.trained(_RANKER, output / "ranker", ranker_flags))
-    files: dict[str, dict[str, list[Path]]] = {split: {name: [] for name in plan.rows} for split in splits}
-    for seed in range(1, seeds + 1):
-        for name, row in plan.rows.items():
-            folder = output / name / f"seed-{seed}"
-            parts = ["--ranker", ranker] if row.ranker and ranker and ranker != "none" else []
-            if row.retriever:
-                first = replace(row, label=f"the retriever of {row.label}", train=row.retriever)
-                parts += ["--retriever", str(study.trained(first, output / name / f"retriever-{seed}", flags, seed))]
-            model = row.model or study.trained(row, folder, [*_without(row.skips, flags), *parts], seed)
-            for split in splits:
-                files[split][name].append(study.scored(model, folder, device, split=split, **scoring))
+    runs = [(name, seed) for seed in range(1, seeds + 1) for name in plan.rows]
+    with mapping(min(jobs, len(runs))) as each:
+        if ranker is None and any(row.ranker for row in plan.rows.values()):
+            ranker = str(study.trained(_RANKER, output / "ranker", ranker_flags))
+        run = partial(study.run, output=output, flags=flags, ranker=ranker, splits=splits, device=device, **scoring)
+        done = dict(zip(runs, each(run, runs), strict=True))
+    files = {
+        split: {name: [done[name, seed][split] for seed in range(1, seeds + 1)] for name in plan.rows}
+        for split in splits
+    }
 
     corpus = corpus_name(data)
     result: dict[str, Any] = {
@@ -153,9 +153,9 @@ def _require_same_data(available: Splits, scored: Sequence[str], output: Path) -
 
 
 def _write_whole(path: Path, value: Any) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(value) + "\n", encoding="utf-8")
-    partial.replace(path)
+    unfinished = path.with_suffix(".partial")
+    unfinished.write_text(json.dumps(value) + "\n", encoding="utf-8")
+    unfinished.replace(path)
 
 
 @dataclass
@@ -164,6 +164,26 @@ class _Study:
     data: str
     trainers: Mapping[str, Callable[[Sequence[str]], Any]]
     limit: int | None
+
+    def run(
+        self,
+        name: str,
+        seed: int,
+        *,
+        output: Path,
+        flags: Sequence[str],
+        ranker: str | None,
+        splits: Sequence[str],
+        **scoring: Any,
+    ) -> dict[str, Path]:
+        """Trains one seed of a row, and gives each split's predictions. It writes only in that seed's own folders."""
+        row, folder = self.plan.rows[name], output / name / f"seed-{seed}"
+        parts = ["--ranker", ranker] if row.ranker and ranker and ranker != "none" else []
+        if row.retriever:
+            first = replace(row, label=f"the retriever of {row.label}", train=row.retriever)
+            parts += ["--retriever", str(self.trained(first, output / name / f"retriever-{seed}", flags, seed))]
+        model = row.model or self.trained(row, folder, [*_without(row.skips, flags), *parts], seed)
+        return {split: self.scored(model, folder, split=split, **scoring) for split in splits}
 
     def trained(self, row: Row, folder: Path, flags: Sequence[str], seed: int = 1) -> Path:
         """A row's own flags come last, so that those for the whole table cannot make it another system."""

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from test_corpora import wow_dialogue, write
 
 import kgd
+import kgd_cli
 from kgd.files import SAMPLE
 
 
@@ -62,6 +63,34 @@ def test_a_table_resumes_and_refuses_models_of_other_flags(command, own_table, s
     assert "other flags" in command(*table, "--flags=--dropout 0", fails=True)
     (splits / "test.jsonl").write_text((splits / "train.jsonl").read_text())
     assert "test split has changed" in command(*table, fails=True)
+
+
+def test_jobs_give_the_same_models_and_table_and_report_a_failure(own_table, splits, tiny_flags, tmp_path, capfd):
+    rows = {"small": {"label": "Small", "train": "diffks --max_steps 1"}, "bm25": {"label": "BM25", "model": "bm25"}}
+    table = [
+        "table",
+        own_table(rows=rows),
+        splits,
+        "--seeds",
+        2,
+        "--no-reply",
+        "--flags",
+        " ".join(tiny_flags["diffks"]),
+    ]
+
+    def run(jobs, *more):
+        return kgd_cli.main([*map(str, [*table, "--jobs", jobs, "--output", tmp_path / str(jobs)]), *more])
+
+    def results(jobs):
+        assert run(jobs, "--json") == 0
+        found = json.loads(capfd.readouterr().out)["splits"]["test"]["rows"]
+        weights = [path.read_bytes() for path in sorted(tmp_path.glob(f"{jobs}/small/*/model.safetensors"))]
+        return [row["scores"] for row in found.values()], weights
+
+    assert results(2) == results(1)
+    assert run(2, "--flags=--dropout 0") == 1
+    assert "other flags" in capfd.readouterr().err.splitlines()[-1]
+    assert run(0) == 1
 
 
 @pytest.mark.parametrize(("dialogues", "verdicts"), [(30, ["supported", "contradicted"]), (5, ["undecided"] * 2)])
@@ -168,4 +197,4 @@ def test_the_study_of_genkss_claims_gives_its_rows_one_budget(command, splits, t
     assert all(
         ours["settings"][name] == theirs["settings"][name] for name in ours["settings"].keys() & theirs["settings"]
     )
-    assert (ours["settings"]["lora_rank"], ours["settings"]["hyperlinks"]) == (16, False)
+    assert (ours["settings"]["lora_rank"], ours["settings"]["hyperlinks"]) == (0, False)

@@ -121,6 +121,7 @@ def add_commands(commands: Any) -> None:
     add("--rows", nargs="+", default=(), metavar="NAME", help="default: all")
     add("--splits", nargs="+", default=(), metavar="NAME", help="default: every test split")
     add("--seeds", type=int, default=1, metavar="N", help="train each row N times (default: 1)")
+    add("--jobs", type=int, default=1, metavar="N", help="train and score N rows or seeds at once (default: 1)")
     add("--limit", type=int, metavar="N", help="a trial: train for one epoch on N dialogues, and score N turns")
     add("--flags", default="", metavar="'FLAGS'", help="more training flags for every row: --flags='--bf16'")
     add("--ranker", metavar="MODEL", help="for the rows that use one, or none (default: train one)")
