@@ -5,7 +5,7 @@ history: gold
 reply: false
 flags: >-
   --model_name_or_path facebook/bart-base --task selection --dropout 0 --max_history_tokens 80 --max_title_tokens 8
-  --learning_rate 8e-5 --warmup_steps 50 --num_train_epochs 4 --per_device_train_batch_size 16 --eval_strategy no
+  --learning_rate 8e-5 --warmup_steps 50 --num_train_epochs 5 --per_device_train_batch_size 16 --eval_strategy no
 ranker_flags: >-
   --model_name_or_path cross-encoder/ms-marco-MiniLM-L6-v2 --dropout 0 --max_history_tokens 48 --negatives 3
   --learning_rate 5e-5 --warmup_steps 30 --num_train_epochs 2 --per_device_train_batch_size 16 --eval_strategy no
