@@ -4,6 +4,7 @@ import copy
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,6 +50,8 @@ def _suited(given: TrainingArguments | None) -> TrainingArguments:
     args.remove_unused_columns, args.label_names = False, ["labels"]
     args.logging_nan_inf_filter = False  # It waits for the device twice a step, for a loss that stops the run anyway.
     args.dataloader_pin_memory &= args.device.type == "cuda"
+    if args.dataloader_pin_memory:  # Or copying a batch would wait for the step before it.
+        args.accelerator_config = replace(args.accelerator_config, non_blocking=True)
     args._n_gpu = min(args.n_gpu, 1)  # DataParallel would cut across our batches. Use `accelerate launch`.
     if args.train_sampling_strategy not in STRATEGIES:
         args.train_sampling_strategy = "group_by_length"
@@ -57,8 +60,14 @@ def _suited(given: TrainingArguments | None) -> TrainingArguments:
 
 @contextmanager
 def _quickest_attention(model: Any, args: TrainingArguments) -> Iterator[None]:
-    """In bf16 on a CPU, the fused kernel's backward pass takes a quarter of a step, and plain products far less."""
+    """In bf16 on a CPU, the fused kernel's backward pass takes a quarter of a step, and plain products far less.
+
+    cuDNN's attention, which torch may prefer on a recent GPU, makes a plan for each shape, and our batches' all differ.
+    """
     with ExitStack() as stack:
+        if args.device.type == "cuda":
+            stack.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+            torch.backends.cuda.enable_cudnn_sdp(False)
         if args.bf16 and args.device.type == "cpu" and model.config._attn_implementation == "sdpa":
             model.set_attn_implementation("eager")
             stack.callback(model.set_attn_implementation, "sdpa")
