@@ -68,7 +68,7 @@ def table(
     data = _prepared(data, source, output / "data")
     splits = _scored_splits(Splits(data), splits)
     _require_same_data(Splits(data), splits, output)
-    scoring = {"history": history or plan.history, "limit": limit, "reply": reply}
+    scoring: dict[str, Any] = {"history": history or plan.history, "limit": limit, "reply": reply}
     study = _Study(plan, data, trainers, limit)
 
     runs = [(name, seed) for seed in range(1, seeds + 1) for name in plan.rows]
