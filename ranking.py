@@ -225,17 +225,17 @@ class PassageRanker:
 
     def logits(self, inputs: Mapping[str, Tensor], model: nn.Module | None = None) -> Tensor:
         """`(passages, 1 + sentences)`, in batches of similar length. `model` is a trainer's wrapper of its own."""
-        lengths = inputs["attention_mask"].sum(1).tolist()
-        waiting = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+        sizes, order = inputs["attention_mask"].sum(1).sort(descending=True, stable=True)
         on_cpu = self.cpu_batch_tokens * (2 if torch.is_grad_enabled() else 1)
         budget = on_cpu if self.model.device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
-        found: dict[int, Tensor] = {}
-        while waiting:
-            longest = lengths[waiting[0]]
-            rows, waiting = waiting[: budget // longest], waiting[budget // longest :]
-            batch = {name: values[rows, :longest] for name, values in inputs.items()}
-            found |= zip(rows, (model or self.model)(**batch).logits.float(), strict=True)
-        return nn.utils.rnn.pad_sequence([found[row] for row in sorted(found)], True, -torch.inf)
+        lengths, found = sizes.tolist(), []
+        while (done := sum(map(len, found))) < len(lengths):
+            rows = order[done : done + budget // lengths[done]]
+            batch = {name: values[rows, : lengths[done]] for name, values in inputs.items()}
+            found.append((model or self.model)(**batch).logits.float())
+        width = max(logits.shape[1] for logits in found)
+        padded = [nn.functional.pad(logits, (0, width - logits.shape[1]), value=-torch.inf) for logits in found]
+        return torch.cat(padded)[order.argsort()]
 
     @torch.no_grad()
     def __call__(self, query: str, passages: Sequence[str]) -> list[float]:

@@ -140,6 +140,7 @@ def training(tmp_path_factory, tiny_flags, flags, tiny_bert, tiny_ranker, langua
         "genks --model_name_or_path {t5}",
         "diffks --sentence_encoder {encoder}",
         "ranker --lora_rank 2",
+        "ranker --model_name_or_path {t5} --lora_rank 2",
         "skt --selection_only --gradient_checkpointing",
     ],
 )

@@ -20,7 +20,9 @@ NEEDED |= {
     "serving/page/pdfjs/LICENSE",
     "release/tables/diffks.yaml",
 }
-NEEDED |= {"starter/second_ranker/config.json", "starter/second_ranker/heads.safetensors"}
+NEEDED |= {
+    f"starter/second_ranker/{name}" for name in ("config.json", "adapter_model.safetensors", "message_head.safetensors")
+}
 NEEDED |= {f"starter/{part}{name}" for part in ("", "ranker/") for name in ("config.json", "adapter_model.safetensors")}
 
 

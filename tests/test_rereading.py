@@ -11,15 +11,15 @@ import torch
 from conftest import within_rounding
 from huggingface_hub import constants
 from tokenizers import SentencePieceUnigramTokenizer
-from transformers import T5Config, T5Model, T5Tokenizer
+from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
 import kgd
-from kgd.backends.int8 import rounded
 from kgd.files import SAMPLE
 from kgd.replying import LINES
-from kgd.rereading import FirstStep, SecondRanker
+from kgd.rereading import SecondRanker
 from kgd.retrieval import Collection
-from kgd.turns import last_turn
+from kgd.training import train_ranker
+from kgd.turns import cut_passages, last_turn, split_documents
 
 KINDS = {"question": "Where is tea from?", "more": "go on", "person": "a human, now", "foreign": "¿Dónde está el té?"}
 TRUST = {"given": [1, 1], "searched": [1, 1]}
@@ -28,19 +28,35 @@ TOLD = ["Tea is from China.", "It is dried " + "and rolled " * 20 + "by hand.", 
 
 
 @pytest.fixture(scope="module")
-def second():
-    """Its message head knows each of `KINDS` by heart."""
+def t5(tmp_path_factory):
     pieces = SentencePieceUnigramTokenizer()
-    pieces.train_from_iterator([SAMPLE.read_text()], 500, False, ["<pad>", "</s>", "<unk>"], unk_token="<unk>")
+    pieces.train_from_iterator(
+        [SAMPLE.read_text(), "yes no " * 500], 500, False, ["<pad>", "</s>", "<unk>"], unk_token="<unk>"
+    )
     tokenizer = T5Tokenizer(vocab=list(map(tuple, json.loads(pieces.to_str())["model"]["vocab"])), extra_ids=0)
     sizes = {"vocab_size": len(tokenizer), "d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
     torch.manual_seed(0)
-    config = T5Config(**sizes, feed_forward_proj="gated-gelu", decoder_start_token_id=0, message_kinds=list(KINDS))
-    ranker = SecondRanker(
-        T5Model(config).eval(), tokenizer, {"passage": torch.randn(1, 33), "sentence": torch.randn(1, 10)}
-    )
-    known = ranker.message_features(list(KINDS.values()))
-    ranker.heads["message"] = torch.nn.functional.pad(50 * known, (0, 1))
+    config = T5Config(**sizes, feed_forward_proj="gated-gelu", decoder_start_token_id=0)
+    for part in (T5ForConditionalGeneration(config), tokenizer):
+        part.save_pretrained(saved := tmp_path_factory.getbasetemp() / "writing-t5")
+    return saved
+
+
+@pytest.fixture(scope="module")
+def untrained(t5, tmp_path_factory):
+    """The ranker that training starts from."""
+    flags = f"--max_steps 1 --learning_rate 0 --lora_rank 2 --eval_strategy no --use_cpu --dataset_name {SAMPLE}"
+    output = tmp_path_factory.mktemp("untrained")
+    return train_ranker([*flags.split(), "--model_name_or_path", str(t5), "--output_dir", str(output)])
+
+
+@pytest.fixture(scope="module")
+def second(untrained):
+    """Its message head knows each of `KINDS` by heart."""
+    loaded = kgd.PassageRanker.from_pretrained(untrained)
+    ranker = SecondRanker(loaded.model, loaded.tokenizer)
+    ranker.model.config.message_kinds = list(KINDS)
+    ranker.message_head = {"weight": 50 * torch.stack(list(map(ranker.message_features, KINDS.values())))}
     ranker.calibration = kgd.Calibration(BLEND, TRUST, {"cited": 1.0}, {"bias": -30.0}, min_confidence=0, most_read=2)
     return ranker
 
@@ -63,20 +79,24 @@ def converse(chat, collection, *said, **options):
     return messages[1::2]
 
 
-def test_the_first_step_is_the_librarys_and_8_bits_are_near_it(second):
-    ids, t5 = torch.arange(3, 40), pickle.loads(pickle.dumps(second.model))
-    with torch.no_grad():
-        [exact], [fast] = FirstStep(t5)([ids]), rounded(FirstStep(t5))([ids])
-        t5 = T5Model._from_config(t5.config, attn_implementation="eager").eval()
-        t5.load_state_dict(second.model.state_dict())
-        own = t5(ids[None], decoder_input_ids=torch.zeros(1, 1, dtype=torch.long), output_attentions=True)
-    expected = (
-        own.encoder_last_hidden_state[0],
-        own.last_hidden_state[0, 0],
-        torch.cat(own.cross_attentions, 1)[0, :, 0],
-    )
-    torch.testing.assert_close(tuple(exact), expected, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(tuple(fast), expected, atol=0.2, rtol=0)
+def test_a_t5_starts_from_its_own_yes_or_no(t5, untrained):
+    model, tokenizer = T5ForConditionalGeneration.from_pretrained(t5), T5Tokenizer.from_pretrained(t5)
+    prompts = [f"Passage: {text} Question: Why tea? Does the passage answer the question?" for text in TOLD]
+    start = torch.zeros(len(TOLD), 1, dtype=torch.long)
+    logits = model(**tokenizer(prompts, padding=True, return_tensors="pt"), decoder_input_ids=start).logits[:, 0]
+    yes, no = (logits[:, tokenizer.encode(word)[0]] for word in ("yes", "no"))
+    assert (yes - no).abs().min() > 0.01
+    for saved in (untrained, untrained / "checkpoint-1"):
+        scores = kgd.PassageRanker.from_pretrained(saved)("Why tea?", TOLD)
+        assert scores == pytest.approx((yes - no).tolist(), abs=1e-4)
+
+
+def test_8_bits_are_near_a_t5s_own_scores(untrained):
+    chat, messages = kgd.load(untrained), [{"role": "user", "content": "Why tea?"}]
+    turn = last_turn(kgd.validate_dialogue({"messages": messages}))
+    passages = cut_passages(split_documents([{"title": "Tea", "sentences": TOLD * 2}]), 2)
+    exact, fast = (torch.stack(chat.stages(fast)[0].ranker.read(turn, passages)) for fast in (False, True))
+    assert 0 < (exact - fast).abs().max() < 0.1
 
 
 def test_tell_me_more_goes_on_and_then_says_that_there_is_no_more(folder):
