@@ -35,7 +35,8 @@ def add_second_ranker(
     second = SecondRanker(rounded(trained.model), trained.tokenizer)
     fit_message_head(second, list(chosen(labelled_messages(data))))
     second.calibration = replace(START, leaning_words=leaning_words(documents_of_corpora(data)))
-    questions = [turn for turn in held_out if turn.history and turn.history[-1]["content"] not in REQUESTS_FOR_MORE]
+    searched = [turn for turn in held_out if turn.pool and turn.pool[0].matches]
+    questions = [turn for turn in searched if turn.history[-1]["content"] not in REQUESTS_FOR_MORE]
     first: Any = kgd.load(starter / "ranker", fast=True).stages(fast=True)[0]
     second.calibration = kgd.fit_calibration(second, questions, after=first.ranker)
     export_second(checkpoint, second, starter)
