@@ -54,6 +54,6 @@ def export(genks: Path, ranker: Path, calibration: Calibration, top_passages: in
 
 def export_second(checkpoint: Path, second: SecondRanker, starter: Path) -> None:
     fitted = {name: getattr(second.model.config, name) for name in ("calibration", "message_kinds")}
-    _export_adapter(checkpoint, folder := starter / SECOND_RANKER_FOLDER, _RANKER_DATA, **fitted)
+    _export_adapter(checkpoint, folder := starter / SECOND_RANKER_FOLDER, ("starter-manuals",), **fitted)
     save_file(second.message_head, folder / MESSAGE_HEAD_FILE, metadata={"format": "pt"})
     _write(starter / "config.json", _read(starter / "config.json") | {"second_ranker": SECOND_RANKER_FOLDER})

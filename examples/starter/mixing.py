@@ -1,4 +1,4 @@
-"""What GenKS and the ranker learn from, and the turns that are kept from both to fit the calibration on."""
+"""What GenKS and the rankers learn from, and the turns that are kept from them to fit the calibrations on."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,13 +19,21 @@ from sources import WRITTEN, labelled_turns, last_turns, wow_turns, wow_turns_ov
 
 from kgd.turns import Turn
 
+_FOR_CALIBRATION = ("certbot", "django-policies", "fernlow-consulting", "pip", "quillstack")
 HELD_OUT = (
-    *("camp-parent-pack", "certbot", "django-policies", "fernlow-consulting", "nextcloud-desktop", "pip", "quillstack"),
+    *_FOR_CALIBRATION,
+    *("camp-parent-pack", "nextcloud-desktop"),
     *("syllabus-ceramics-studio", "syllabus-contract-law", "syllabus-fluid-mechanics"),
 )
 _FOR_GENKS = (
     *("beets", "debian-bugs", "debian-constitution", "debian-developers", "gnucash-business", "kernel-policies"),
     *("lantern-row-charity", "mpd", "ocrmypdf", "patroni", "sable-mesa-laboratory", "supervisor"),
+)
+_FOR_RANKER = (
+    *_FOR_GENKS,
+    *("alder-quay-tenants", "brackwater-freight", "debian-edu", "debian-faq", "debian-installation", "debian-policy"),
+    *("llvm-policies", "nova-contributing", "ossery-library", "pellam-stores", "port-averil-public-works", "privoxy"),
+    *("scrapy", "tarn-valley-graduate", "weechat", "wendmoor-hospitals"),
 )
 
 
@@ -64,13 +72,21 @@ def for_genks(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
     yield from map(without_its_answer, _some(_answered(questions), 80))
 
 
-def for_rankers(data: Path, served: Sequence[Path], near_misses: int) -> Iterator[Turn]:
+def for_ranker(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
     generator.seed("ranker")
-    manuals = last_turns([path for path in served if path.stem not in HELD_OUT])
-    yield from (with_near_misses(turn, near_misses) for turn in manuals)
-    for name, count in {"squad2": 2750, "doqa": 2000, "clapnq": 470, "doc2dial": 1800, "epqa": 200}.items():
+    manuals = last_turns([path for path in served if path.stem in _FOR_RANKER])
+    yield from (with_near_misses(turn, 6) for turn in manuals)
+    single = [turn for turn in _answered(manuals) if len(turn.knowledge()) == 1]
+    yield from (with_near_misses(without_its_answer(turn), 3) for turn in _some(single, 120))
+    for name, count in {"squad2": 2500, "doqa": 1400, "clapnq": 470, "doc2dial": 800, "epqa": 80}.items():
         yield from _corpus(data, name, count)
-    yield from _some(wow_turns(data)[0], 130) + _written("chats", "train", "whole-answers")
+    yield from _some(wow_turns(data)[0], 130) + _some(_written("chats"), 130) + _some(_written("train"), 250)
+
+
+def for_second_ranker(served: Sequence[Path], count: int) -> Iterator[Turn]:
+    generator.seed("second ranker")
+    manuals = last_turns([path for path in served if path.stem not in HELD_OUT])
+    yield from (with_near_misses(turn, 3) for turn in _some(manuals, count))
 
 
 def for_calibration(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
@@ -79,4 +95,4 @@ def for_calibration(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
         yield from _corpus(data, name, count, "validation")
     yield from _some(_written("validation"), 70) + _some(_written("chats-validation"), 30)
     yield from _some(wow_turns(data)[1], 50)
-    yield from last_turns([path for path in served if path.stem in HELD_OUT])
+    yield from last_turns([path for path in served if path.stem in _FOR_CALIBRATION])

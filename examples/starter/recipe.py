@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from export import export
-from mixing import for_calibration, for_genks, for_rankers
+from mixing import for_calibration, for_genks, for_ranker, for_second_ranker
 from second import add_second_ranker
 from served import MANUALS, serve_manuals
 from sources import as_dialogue, write
@@ -30,8 +30,6 @@ UNFITTED = kgd.Calibration({"sentence": 1}, {"given": [0.75, 0.4], "searched": [
 STOCK_RANKER, STOCK_TURNS = "cross-encoder/ms-marco-MiniLM-L6-v2", 600
 TOP_PASSAGES = 3
 """GenKS is served one more than it trains on, since each adds much to the cost of training and little to a turn's."""
-NEAR_MISSES = {"ranker": 11, "second-ranker": 7}
-"""Each ranker draws its wrong passages from this many of the search's best."""
 TRIAL_MANUALS, TRIAL_TURNS = ("pellam-stores", "pip"), 48
 """One manual to train on and one that is held out, and the turns for each step."""
 
@@ -70,6 +68,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, default=Path("runs/starter-recipe"))
     parser.add_argument("--output", type=Path, help="default: the bundled starter; in a trial, WORK/trial/starter")
+    parser.add_argument("--second-ranker-turns", type=int, default=2700, help="a sample of the manuals' 11,870")
     parser.add_argument("--trial", action="store_true", help="run every step on a few turns, to check the setup")
     arguments, flags = parser.parse_known_args()
     data, trial = arguments.data, arguments.trial
@@ -77,15 +76,14 @@ def main() -> None:
     output = arguments.output or (work / "starter" if trial else kgd.resolve("starter"))
     served = serve_manuals([MANUALS / name for name in TRIAL_MANUALS] if trial else sorted(MANUALS.iterdir()), work)
     genks = trained(train_genks, chosen(for_genks(data, served)), work / "genks", flags)
-    ranker, second = (
-        trained(train_ranker, chosen(for_rankers(data, served, near_misses)), work / name, flags)
-        for name, near_misses in NEAR_MISSES.items()
-    )
+    ranker = trained(train_ranker, chosen(for_ranker(data, served)), work / "ranker", flags)
+    for_second = for_second_ranker(served, arguments.second_ranker_turns)
+    second = trained(train_ranker, chosen(for_second), work / "second-ranker", flags)
     chat, held_out = kgd.load(genks, ranker=ranker, device="cpu"), list(chosen(for_calibration(data, served)))
     chat.processor.top_passages = TOP_PASSAGES
     calibration = fit(chat, held_out, replace(UNFITTED, word_cost=0.002, min_confidence=0.2))
     export(genks, ranker, calibration, TOP_PASSAGES, output)
-    add_second_ranker(second, data, held_out, output, chosen)
+    add_second_ranker(second, data, served, output, chosen)
     fit_stock(held_out, STOCK if output == kgd.resolve("starter") else work / STOCK.name)
     print(f"Wrote {output}.")
 

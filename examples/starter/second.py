@@ -8,12 +8,13 @@ from typing import Any
 from export import export_second
 from kinds import fit_message_head, labelled_messages
 from leaning import documents_of_corpora, leaning_words
+from mixing import HELD_OUT
 from served import REQUESTS_FOR_MORE
+from sources import last_turns
 
 import kgd
 from kgd.backends.int8 import rounded
 from kgd.rereading import SecondRanker
-from kgd.turns import Turn
 
 START = kgd.Calibration(
     terms={"first_passage": 0.4, "first_sentence": 0.3, "passage": 0.6, "sentence": 0.7},
@@ -28,15 +29,15 @@ START = kgd.Calibration(
 
 
 def add_second_ranker(
-    checkpoint: Path, data: Path, held_out: Sequence[Turn], starter: Path, chosen: Callable[[Any], Iterable[Any]]
+    checkpoint: Path, data: Path, served: Sequence[Path], starter: Path, chosen: Callable[[Any], Iterable[Any]]
 ) -> None:
-    """In 8 bits, as the commands serve it. Neither ranker has learned from the `held_out` turns."""
+    """In 8 bits, as the commands serve it."""
     trained = kgd.PassageRanker.from_pretrained(checkpoint)
     second = SecondRanker(rounded(trained.model), trained.tokenizer)
     fit_message_head(second, list(chosen(labelled_messages(data))))
     second.calibration = replace(START, leaning_words=leaning_words(documents_of_corpora(data)))
-    searched = [turn for turn in held_out if turn.pool and turn.pool[0].matches]
-    questions = [turn for turn in searched if turn.history[-1]["content"] not in REQUESTS_FOR_MORE]
+    held_out = chosen(last_turns([path for path in served if path.stem in HELD_OUT]))
+    questions = [turn for turn in held_out if turn.history[-1]["content"] not in REQUESTS_FOR_MORE]
     first: Any = kgd.load(starter / "ranker", fast=True).stages(fast=True)[0]
     second.calibration = kgd.fit_calibration(second, questions, after=first.ranker)
     export_second(checkpoint, second, starter)
