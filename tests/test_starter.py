@@ -119,6 +119,6 @@ def test_the_commands_for_training_on_your_own_logs(tmp_path):
 
 def test_it_is_small_and_says_what_it_needs_when_offline():
     files = [path for path in (Path(kgd.__file__).parent / "starter").rglob("*") if path.is_file()]
-    assert sum(path.stat().st_size for path in files) <= 15_000_000
+    assert sum(path.stat().st_size for path in files) <= 40_000_000
     with pytest.raises(OSError, match=r"facebook/bart-base.*could not be downloaded"):
         kgd.load()

@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, default=Path("runs/starter-recipe"))
     parser.add_argument("--output", type=Path, help="default: the bundled starter; in a trial, WORK/trial/starter")
-    parser.add_argument("--second-ranker-turns", type=int, default=2700, help="a sample of the manuals' 11,870")
+    parser.add_argument("--second-ranker-turns", type=int, default=2000, help="a sample of the manuals' 11,870")
     parser.add_argument("--trial", action="store_true", help="run every step on a few turns, to check the setup")
     arguments, flags = parser.parse_known_args()
     data, trial = arguments.data, arguments.trial
