@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from transformers.dynamic_module_utils import get_relative_import_files
 from transformers.modeling_utils import load_state_dict
-from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, cached_file
+from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, cached_file, logging
 
 TASK = "knowledge-grounded-dialogue"
 _HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
@@ -121,6 +121,17 @@ def fetching_base(base: str | None, need: str = "is an adapter for") -> Iterator
             f"This model {need} {base}, which is not in the cache and could not be downloaded from the Hub. "
             "Connect once, or copy in a Hugging Face cache (HF_HOME) that has it."
         ) from error
+
+
+@contextlib.contextmanager
+def without_load_report() -> Iterator[None]:
+    """For a base model, whose missing heads its adapter is about to supply."""
+    logger = logging.get_logger("transformers.modeling_utils")
+    logger.addFilter(silence := lambda _: False)
+    try:
+        yield
+    finally:
+        logger.removeFilter(silence)
 
 
 class CompleteCheckpointMixin:

@@ -4,6 +4,7 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any, Protocol, Self, runtime_checkable
@@ -21,6 +22,7 @@ from .checkpoint import (
     naming_damage,
     read_adapter,
     require_all_weights,
+    without_load_report,
 )
 from .configuration_kgd import Calibration, migrate_ranker
 from .modeling_ranker import load_classifier
@@ -147,7 +149,7 @@ class PassageRanker:
         migrated, base = migrate_ranker(config), vars(config).pop("adapter_base", None)
         source, options = (base, hub_access(hub_options)) if base else (name, hub_options)
         with naming_damage(f"The ranker {name}"):
-            with fetching_base(base):
+            with fetching_base(base), without_load_report() if base else nullcontext():
                 tokenizer = AutoTokenizer.from_pretrained(source, **options, trust_remote_code=False)
                 model, missing = load_classifier(
                     source, config, not (base or migrated), ignore_mismatched_sizes=bool(base), **options

@@ -57,6 +57,11 @@ def chat(documents, *said):
 
 
 @pytest.mark.online
+def test_its_rankers_load_without_a_word_of_missing_weights():
+    assert "MISSING" not in shell('python -c "import kgd; kgd.load()" 2>&1', ROOT)
+
+
+@pytest.mark.online
 def test_it_takes_talk_as_people_type_it():
     kinds = {
         "brilliant, thank you for that": "thanks",
