@@ -128,10 +128,9 @@ def without_load_report() -> Iterator[None]:
     """For a base model, whose missing heads its adapter is about to supply."""
     logger = logging.get_logger("transformers.modeling_utils")
     logger.addFilter(silence := lambda _: False)
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(logger.removeFilter, silence)
         yield
-    finally:
-        logger.removeFilter(silence)
 
 
 class CompleteCheckpointMixin:

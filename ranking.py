@@ -230,7 +230,8 @@ class PassageRanker:
         sizes, order = inputs["attention_mask"].sum(1).sort(descending=True, stable=True)
         on_cpu = self.cpu_batch_tokens * (2 if torch.is_grad_enabled() else 1)
         budget = on_cpu if self.model.device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
-        lengths, found = sizes.tolist(), []
+        lengths = sizes.tolist()
+        found: list[Tensor] = []
         while (done := sum(map(len, found))) < len(lengths):
             rows = order[done : done + budget // lengths[done]]
             batch = {name: values[rows, : lengths[done]] for name, values in inputs.items()}

@@ -141,7 +141,7 @@ def _load(arguments: RankerArguments, given: Mapping[str, Any]) -> tuple[Passage
     new_layers = {key.rpartition(".")[0] if key.startswith(inner) else key.partition(".")[0] for key in missing}
     ranker = PassageRanker(model, AutoTokenizer.from_pretrained(base or name, trust_remote_code=False))
     if starts_prompted:
-        _answer_yes_or_no(ranker, name)
+        _answer_yes_or_no(ranker, str(name))
     return ranker, adapter._replace(new_layers=sorted(new_layers))
 
 
