@@ -52,14 +52,14 @@ class Ranker(Protocol):
         """For each passage, its score and then each of its sentences'. Higher is better, on any scale."""
 
 
-def ranker_query(turn: Turn, reply_words: int = _MESSAGE_WORDS) -> str:
+def ranker_query(turn: Turn, reply_words: int = _MESSAGE_WORDS, user_words: int = _MESSAGE_WORDS) -> str:
     """The topic, then the end of each message, newest first, so that cutting the query loses the oldest.
 
     With no `reply_words` it has only the last two questions, which is all that a stock reranker can follow.
     """
     questions = [message for message in turn.history if message["role"] == "user"]
     recent = [
-        (message["content"] or "").split()[-(reply_words if message["role"] == "assistant" else _MESSAGE_WORDS) :]
+        (message["content"] or "").split()[-(reply_words if message["role"] == "assistant" else user_words) :]
         for message in reversed(turn.history[-_QUERY_MESSAGES:] if reply_words else questions[-2:])
     ]
     return " | ".join(filter(None, [turn.topic, *map(" ".join, recent)]))
@@ -192,6 +192,9 @@ class PassageRanker:
         """How much of an earlier reply its query holds. A long one would crowd out the question before it."""
         return getattr(self.model.config, "max_reply_words", _MESSAGE_WORDS)
 
+    def _query(self, turn: Turn) -> str:
+        return ranker_query(turn, self.reply_words)
+
     def encode(
         self, queries: Sequence[str], passages: Sequence[str], starts: Sequence[Sequence[int]] | None = None
     ) -> BatchEncoding:
@@ -246,7 +249,7 @@ class PassageRanker:
 
     @torch.no_grad()
     def read(self, turn: Turn, passages: Sequence[Passage]) -> list[Tensor]:
-        query, texts = ranker_query(turn, self.reply_words), list(map(passage_text, passages))
+        query, texts = self._query(turn), list(map(passage_text, passages))
         if self.scores_sentences:
             inputs = self.encode([query] * len(passages), texts, list(map(sentence_starts, passages)))
             logits = self.logits(inputs.to(self.model.device)).cpu()

@@ -19,7 +19,7 @@ from transformers import AutoConfig
 from transformers.utils import cached_file
 
 from .. import KnowledgeGroundedDialoguePipeline, load, load_model, resolve
-from ..checkpoint import TASK
+from ..checkpoint import ADAPTER_FILE, TASK
 from ..modeling_genks import RANKER_FOLDER, SECOND_RANKER_FOLDER, load_helper, load_second_ranker
 from ..rereading import SecondRanker
 from ..retrieval import TransformerEmbedder
@@ -114,18 +114,23 @@ def _own_ranker(source: Path, config: Any) -> Path | str:
 def _second_ranker(source: Path, config: Any, folder: Path) -> SecondRanker | None:
     if not getattr(config, "second_ranker", None):
         return None
-    if not (merged := folder / SECOND_RANKER_FOLDER).exists():
-        _save_whole(_cached(load_second_ranker, source, config), merged)
-        gc.collect()
-    second = SecondRanker.from_pretrained(merged)
-    second.model.graphs = merged
+    if not (source / SECOND_RANKER_FOLDER / ADAPTER_FILE).exists():
+        second = _cached(load_second_ranker, source, config)
+    else:
+        if not (merged := folder / SECOND_RANKER_FOLDER).exists():
+            _save_whole(_cached(load_second_ranker, source, config), merged)
+            gc.collect()
+        second = SecondRanker.from_pretrained(merged)
+    (graphs := folder / "second_graphs").mkdir(exist_ok=True)
+    second.model.graphs = graphs
     return second
 
 
 def _save_whole(model: Any, target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         model.save_pretrained(made := Path(scratch, target.name))
-        made.rename(target)
+        with suppress(OSError):  # Another start may have got there first. Any other fault shows as it is loaded.
+            made.rename(target)
 
 
 def _keep_graphs(model: Any, folder: Path) -> None:

@@ -99,6 +99,17 @@ def test_8_bits_are_near_a_t5s_own_scores(untrained):
     assert 0 < (exact - fast).abs().max() < 0.1
 
 
+def test_a_long_messages_closing_question_is_read(second, monkeypatch):
+    monkeypatch.setattr(second.model.config, "max_history_tokens", 56)
+    passages = cut_passages(split_documents([{"sentences": TOLD}]), 3)
+
+    def scores(question):
+        messages = [{"role": "user", "content": "the " * 100 + question}]
+        return second.read(last_turn(kgd.validate_dialogue({"messages": messages})), passages)[0].tolist()
+
+    assert scores("tea") != scores("honey")
+
+
 def test_tell_me_more_goes_on_and_then_says_that_there_is_no_more(folder):
     collection = Collection([{"sentences": TOLD, "passage_starts": [0, 1, 2]}, "Bees make honey."])
     replies = converse(kgd.load(folder), collection, KINDS["question"], *[KINDS["more"]] * 4)

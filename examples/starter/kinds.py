@@ -30,7 +30,8 @@ def labelled_messages(data: Path) -> list[tuple[str, str]]:
     """Those in `messages/`, whose files name their kinds, and questions from the manuals and the corpora."""
     files = sorted(MESSAGES.glob("*.txt"))
     written = [(line, path.stem) for path in files for line in path.read_text(encoding="utf-8").splitlines()]
-    drawn = (random.Random(0).sample(sorted(set(_questions(data, name))), count) for name, count in _QUESTIONS.items())
+    asked = ((sorted(set(_questions(data, name))), count) for name, count in _QUESTIONS.items())
+    drawn = (random.Random(0).sample(texts, min(count, len(texts))) for texts, count in asked)
     return written + [(text, "question") for texts in drawn for text in texts]
 
 

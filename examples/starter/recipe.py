@@ -60,7 +60,8 @@ def fit_stock(turns: Sequence[Turn], output: Path) -> None:
 
 
 def few(turns: Iterable[Any]) -> Iterator[Any]:
-    yield from random.Random(0).sample(list(turns), TRIAL_TURNS)
+    whole = list(turns)
+    yield from random.Random(0).sample(whole, min(TRIAL_TURNS, len(whole)))
 
 
 def main() -> None:
@@ -77,8 +78,8 @@ def main() -> None:
     served = serve_manuals([MANUALS / name for name in TRIAL_MANUALS] if trial else sorted(MANUALS.iterdir()), work)
     genks = trained(train_genks, chosen(for_genks(data, served)), work / "genks", flags)
     ranker = trained(train_ranker, chosen(for_ranker(data, served)), work / "ranker", flags)
-    for_second = for_second_ranker(served, arguments.second_ranker_turns)
-    second = trained(train_ranker, chosen(for_second), work / "second-ranker", flags)
+    for_second = for_second_ranker(served, count := arguments.second_ranker_turns)
+    second = trained(train_ranker, chosen(for_second), work / f"{count}-turns" / "second-ranker", flags)
     chat, held_out = kgd.load(genks, ranker=ranker, device="cpu"), list(chosen(for_calibration(data, served)))
     chat.processor.top_passages = TOP_PASSAGES
     calibration = fit(chat, held_out, replace(UNFITTED, word_cost=0.002, min_confidence=0.2))
