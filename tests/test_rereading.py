@@ -101,7 +101,7 @@ def test_8_bits_are_near_a_t5s_own_scores(untrained):
 
 def test_a_long_messages_closing_question_is_read(second, monkeypatch):
     monkeypatch.setattr(second.model.config, "max_history_tokens", 56)
-    passages = cut_passages(split_documents([{"sentences": TOLD}]), 3)
+    passages = cut_passages(split_documents([{"title": "Tea", "sentences": TOLD}]), 3)
 
     def scores(question):
         messages = [{"role": "user", "content": "the " * 100 + question}]
