@@ -21,6 +21,7 @@ from transformers import AutoModel, TrainerState
 import kgd
 from kgd.corpora import load_dialogues
 from kgd.files import SAMPLE
+from kgd.recurrence import BiGRU
 from kgd.training.encoding import cache_key
 
 MODELS = {
@@ -172,7 +173,7 @@ def test_cudnns_grus_run_outside_autocast_which_would_make_them_fp16(new_diffks,
         return forward(gru, *arguments)
 
     monkeypatch.setattr(torch.nn.GRU, "forward", spy)
-    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(BiGRU, "packs_on", ("cpu",))
     torch.set_autocast_enabled("cuda", True)
     try:
         model(**inputs)

@@ -79,7 +79,7 @@ def main() -> None:
     genks = trained(train_genks, chosen(for_genks(data, served)), work / "genks", flags)
     ranker = trained(train_ranker, chosen(for_ranker(data, served)), work / "ranker", flags)
     for_second = for_second_ranker(served, count := arguments.second_ranker_turns)
-    second = trained(train_ranker, chosen(for_second), work / f"{count}-turns" / "second-ranker", flags)
+    second = trained(train_ranker, chosen(for_second), work / f"{count}-turns" / "ranker-second", flags)
     chat, held_out = kgd.load(genks, ranker=ranker, device="cpu"), list(chosen(for_calibration(data, served)))
     chat.processor.top_passages = TOP_PASSAGES
     calibration = fit(chat, held_out, replace(UNFITTED, word_cost=0.002, min_confidence=0.2))
