@@ -20,7 +20,7 @@ def _operations(module: nn.Module, tokens: Any) -> int:
     return 2 * int(tokens) * sum(layer.weight.numel() for layer in module.modules() if isinstance(layer, nn.Linear))
 
 
-def _rereading(own: Int8T5, _: torch.Tensor, mask: torch.Tensor) -> int:
+def _rereading(own: Int8T5, _: torch.Tensor, mask: torch.Tensor, **options: Any) -> int:
     return _operations(own.exact.encoder, mask.sum()) + _operations(own.exact.decoder, len(mask))
 
 
