@@ -17,7 +17,8 @@ from kgd.rereading import MESSAGE_HEAD_FILE, SecondRanker
 CHECKER = "cross-encoder/nli-deberta-v3-xsmall"
 _GENKS_DATA = ("starter-manuals", "squad2", "doqa", "doc2dial", "wow-valid-seen", "sample")
 _RANKER_DATA = (*_GENKS_DATA, "clapnq", "epqa")
-"""What `mixing.py` mixes, by the names that model cards know."""
+_SECOND_DATA = ("starter-manuals", "doc2dial", "doqa")
+"""What `mixing.py` and `kinds.py` mix, by the names that model cards know."""
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -54,6 +55,6 @@ def export(genks: Path, ranker: Path, calibration: Calibration, top_passages: in
 
 def export_second(checkpoint: Path, second: SecondRanker, starter: Path) -> None:
     fitted = {name: getattr(second.model.config, name) for name in ("calibration", "message_kinds")}
-    _export_adapter(checkpoint, folder := starter / SECOND_RANKER_FOLDER, ("starter-manuals",), **fitted)
+    _export_adapter(checkpoint, folder := starter / SECOND_RANKER_FOLDER, _SECOND_DATA, **fitted)
     save_file(second.message_head, folder / MESSAGE_HEAD_FILE, metadata={"format": "pt"})
     _write(starter / "config.json", _read(starter / "config.json") | {"second_ranker": SECOND_RANKER_FOLDER})
