@@ -25,7 +25,7 @@ _LONGEST_ROW_LABEL = 15
 _LEAST_ROOM = 70
 _MOST_LEAD_INS = 3
 _NUMBER = re.compile(r"(\(?(\d+(\.\d+)*|[a-zA-Z]|[ivxlc]+|[IVXLC]+)[.)]|\d+(\.\d+)+)( |$)")
-_STATEMENT_END = re.compile(r"(?<!\.)[.!\u3002][\"'\u201d\u2019)\]]*$")
+STATEMENT_END = re.compile(r"(?<!\.)[.!\u3002][\"'\u201d\u2019)\]]*$")
 _LISTED = {"item": "list", "term": "definitions", "row": "table", "code": "code"}
 
 
@@ -105,7 +105,7 @@ def _introduces(text: str, following: _Node) -> bool:
 
 
 def _is_label(text: str) -> bool:
-    return size(text) <= _FRAGMENT and not _STATEMENT_END.search(text) and (": " not in text or text.endswith("?"))
+    return size(text) <= _FRAGMENT and not STATEMENT_END.search(text) and (": " not in text or text.endswith("?"))
 
 
 def _short_definition(node: _Node) -> Block | None:
@@ -124,7 +124,7 @@ def _with_short_items_joined(node: _Node) -> _Node:
         return node
     if _size(items) > min(_SHORT_ITEM * len(items), _LONGEST_JOINED_LIST):
         return node
-    if any(_NUMBER.match(item.text) or ": " in item.text or _STATEMENT_END.search(item.text) for item in items):
+    if any(_NUMBER.match(item.text) or ": " in item.text or STATEMENT_END.search(item.text) for item in items):
         return node
     text = "; ".join(item.text.rstrip(",;") for item in items)
     if (

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple
 
 from .blocks import Block
-from .footnotes import apart
+from .headings import under_headings, without_footnotes
 from .notices import first_few
 from .passages import Blocks, passages
 from .source import Note
@@ -17,6 +17,8 @@ _INVISIBLE = re.compile(r"[\x00\u00ad\u200b\ufeff]|\x1b\[[\d;]*m")
 """The last is a terminal's colour code."""
 _BOXES = {"\u2610": "[not ticked]", "\u2611": "[ticked]", "\u2612": "[ticked]"}
 _BOX = re.compile(r"([\u2610-\u2612])([;,.]?)")
+_RULE = re.compile(r"\s*([-=_*~\u2012-\u2015\u2500-\u257f]\s*){4,}")
+"""A line that was typed across the page."""
 _KINDS = {"paragraph": "prose", "term": "prose"}
 
 
@@ -28,46 +30,25 @@ class Section(NamedTuple):
 
 
 def sections(blocks: Iterable[Block], note: Note) -> Iterator[Section]:
-    cleaned = [*(block._replace(text=_clean(block)) for block in _with_headings_plain(blocks)), Block("paragraph", "")]
+    cleaned = [*(block._replace(text=_clean(block)) for block in without_footnotes(blocks)), Block("paragraph", "")]
     if empty := [name for block in cleaned for name in block.empty_columns]:
         note(f"the names of columns with nothing under them were left out ({first_few(empty)})")
     kept = (block for block, after in pairwise(cleaned) if block.text or (block.kind, after.kind) == ("table", "row"))
     for _, part in groupby(kept, key=lambda block: (block.sheet, block.slide)):
-        for headings, placed in groupby(_under_headings(list(part)), key=lambda entry: entry[0]):
+        for headings, placed in groupby(under_headings(list(part)), key=lambda entry: entry[0]):
             for _, group in groupby(passages(block for _, block in placed), key=lambda passage: passage[0].page):
                 on_page = list(group)
                 for start in range(0, len(on_page), _MOST_PASSAGES):
                     yield Section(headings, _fields(on_page[start : start + _MOST_PASSAGES]))
 
 
-def _with_headings_plain(blocks: Iterable[Block]) -> Iterator[Block]:
-    """A heading's footnotes open its section."""
-    for block in blocks:
-        if block.kind == "heading":
-            text, notes = apart(block.text)
-            yield block._replace(text=text)
-            yield from (block._replace(kind="paragraph", text=f"Note: {note}", level=0) for note in notes)
-        else:
-            yield block
-
-
 def _clean(block: Block) -> str:
     text = _INVISIBLE.sub("", block.text)
     if block.kind == "code":
         return text.rstrip()
+    if block.kind == "paragraph" and _RULE.fullmatch(text):
+        return ""
     return " ".join(_BOX.sub(lambda box: f"{_BOXES[box[1]]}{box[2]} ", unicodedata.normalize("NFC", text)).split())
-
-
-def _under_headings(blocks: Sequence[Block]) -> Iterator[tuple[tuple[str, ...], Block]]:
-    above: list[Block] = []
-    for block, following in zip(blocks, [*blocks[1:], None], strict=True):
-        if block.kind == "heading":
-            above = [heading for heading in above if heading.level < block.level]
-            if following and (following.kind != "heading" or following.level > block.level):
-                above.append(block)
-                continue
-            block = block._replace(kind="paragraph", level=0)  # Nothing stands under it: it was only set large.
-        yield tuple(heading.text for heading in above), block
 
 
 def _fields(found: Sequence[Blocks]) -> dict[str, Any]:

@@ -315,3 +315,27 @@ def test_every_word_is_kept_in_order_in_passages_of_bounded_length(tmp_path_fact
     ]
     assert list(dict.fromkeys(word for words in found for word in words)) == re.findall(r"W\d+x", text)
     assert max(map(len, found)) <= 150
+
+
+RULE = "Three late returns will end your right to borrow tools."
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("## Deposit\n\n£40\n\n## Hours\n\nWe open at nine.", ["Deposit: £40", "We open at nine."]),
+        ("## Late fee:\n\nNone.", ["Late fee: None."]),
+        ("## Is there a fee?\n\nNo", ["No"]),
+        ("## Contact\n\nPhone: 0100 000", ["Phone: 0100 000"]),
+        ("## Closed on 3 May\n\n==========\n\n## Hours\n\nWe open at nine.", ["Closed on 3 May", "We open at nine."]),
+        (f"## Loans\n\nA loan is a week.\n\n## {RULE}\n\nAsk us.", ["A loan is a week.", RULE, "Ask us."]),
+    ],
+)
+def test_what_a_heading_says_can_be_cited(tmp_path, text, expected):
+    assert sentences(written(tmp_path, "tools.md", f"# Tool library\n\n{text}")) == expected
+
+
+def test_statements_that_head_a_list_of_faults_stay_headings(tmp_path):
+    faults = ["The drill does not start when I press the trigger.", "The saw stops in the middle of a long cut."]
+    text = "# Faults\n\n" + "".join(f"## {fault}\n\nCharge it.\n\n" for fault in faults)
+    assert [document["title"] for document in read_documents(written(tmp_path, "faults.md", text))] == faults
