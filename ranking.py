@@ -5,7 +5,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -63,6 +64,18 @@ def ranker_query(turn: Turn, reply_words: int = _MESSAGE_WORDS, user_words: int 
         for message in reversed(turn.history[-_QUERY_MESSAGES:] if reply_words else questions[-2:])
     ]
     return " | ".join(filter(None, [turn.topic, *map(" ".join, recent)]))
+
+
+def fitting_query(turn: Turn, tokenizer: PreTrainedTokenizerBase, most_tokens: int, reply_words: int) -> str:
+    """`ranker_query`, in which a message too long for `most_tokens` loses its start: its question is at its end."""
+    tokenize = partial(tokenizer, add_special_tokens=False, split_special_tokens=True, verbose=False)
+    most_characters = most_tokens * _MAX_CHARACTERS_PER_TOKEN
+    topic = tokenize(f"{turn.topic[:most_characters]} |" if turn.topic else "")["input_ids"]
+    newest = ranker_query(replace(turn, topic="", history=turn.history[-1:]))
+    offsets = tokenize(end := newest[-most_characters:], return_offsets_mapping=True)["offset_mapping"]
+    room = max(most_tokens - len(topic), most_tokens // 2, 1)
+    kept = end[offsets[-room][0] :] if len(offsets) > room else end
+    return ranker_query(turn, reply_words, _MESSAGE_WORDS if kept == newest else max(1, len(kept.split()) - 1))
 
 
 @dataclass
@@ -188,12 +201,14 @@ class PassageRanker:
         return bool(getattr(self.model.config, "sentence_head", None))
 
     @property
-    def reply_words(self) -> int:
-        """How much of an earlier reply its query holds. A long one would crowd out the question before it."""
-        return getattr(self.model.config, "max_reply_words", _MESSAGE_WORDS)
+    def query_tokens(self) -> int:
+        return min(getattr(self.model.config, "max_history_tokens", 128), self.max_length // 2)
 
-    def _query(self, turn: Turn) -> str:
-        return ranker_query(turn, self.reply_words)
+    @property
+    def query(self) -> Callable[[Turn], str]:
+        """Makes a turn's query, for training and serving alike. It holds no weights, so it is cheap to hash."""
+        reply_words = getattr(self.model.config, "max_reply_words", _MESSAGE_WORDS)
+        return partial(fitting_query, tokenizer=self.tokenizer, most_tokens=self.query_tokens, reply_words=reply_words)
 
     def encode(
         self, queries: Sequence[str], passages: Sequence[str], starts: Sequence[Sequence[int]] | None = None
@@ -207,7 +222,7 @@ class PassageRanker:
             add_special_tokens=False,
             split_special_tokens=True,
             truncation=True,
-            max_length=min(getattr(self.model.config, "max_history_tokens", 128), self.max_length // 2),
+            max_length=self.query_tokens,
             return_offsets_mapping=True,
         )
         ends = [offsets[-1][1] if offsets else 0 for offsets in heads["offset_mapping"]]
@@ -249,7 +264,7 @@ class PassageRanker:
 
     @torch.no_grad()
     def read(self, turn: Turn, passages: Sequence[Passage]) -> list[Tensor]:
-        query, texts = self._query(turn), list(map(passage_text, passages))
+        query, texts = self.query(turn), list(map(passage_text, passages))
         if self.scores_sentences:
             inputs = self.encode([query] * len(passages), texts, list(map(sentence_starts, passages)))
             logits = self.logits(inputs.to(self.model.device)).cpu()

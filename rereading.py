@@ -15,7 +15,7 @@ from transformers.utils import cached_file
 
 from .checkpoint import naming_damage
 from .excerpts import going_on
-from .ranking import PassageRanker, Ranker, ranker_query
+from .ranking import PassageRanker, Ranker
 from .selecting import (
     Choice,
     Prior,
@@ -32,8 +32,6 @@ from .turns import NO_KNOWLEDGE, Sentence, Turn, find_sentence, words
 
 MESSAGE_HEAD_FILE = "message_head.safetensors"
 _MESSAGE_CHARACTERS = 400
-_QUESTION_WORDS = 36
-"""A long message's question is at its end. About this many words fit the starter's 56 tokens of history."""
 _LETTER_BUCKETS = 4096
 _WORTH_REREADING = 0.03
 """A passage is read again if the first ranker gives it this chance, so a sure turn costs least."""
@@ -67,9 +65,6 @@ class SecondRanker(PassageRanker):
     def save_pretrained(self, directory: str | os.PathLike[str]) -> None:
         super().save_pretrained(directory)
         save_file(self.message_head, Path(directory, MESSAGE_HEAD_FILE), metadata={"format": "pt"})
-
-    def _query(self, turn: Turn) -> str:
-        return ranker_query(turn, self.reply_words, _QUESTION_WORDS)
 
     @torch.no_grad()
     def message_features(self, message: str) -> Tensor:

@@ -13,6 +13,7 @@ from huggingface_hub import constants
 import kgd
 from kgd.files import SAMPLE
 from kgd.retrieval import Collection, TransformerEmbedder
+from kgd.serving.prepared import load_prepared
 
 DOCUMENTS = ROOT / "examples" / "documents"
 QUESTION = "How much is a day pass?"
@@ -112,3 +113,19 @@ def test_vectors_in_8_bits_are_near_the_exact_ones_whatever_the_batch(tiny_ranke
     together = fast.embed_passages(texts)
     assert 0 < np.abs(together - exact.embed_passages(texts)).max() < 0.05
     np.testing.assert_allclose(together[-1:], fast.embed_passages(texts[-1:]), atol=1e-6)
+
+
+def test_a_first_start_uses_the_copy_that_another_finished_meanwhile(ask, kept, monkeypatch):
+    monkeypatch.chdir(RELEASED)
+    save, other = kgd.GenKSModel.save_pretrained, []
+
+    def save_while_another_starts(model, folder):
+        save(model, folder)
+        monkeypatch.setattr(kgd.GenKSModel, "save_pretrained", save)
+        other.append(load_prepared("genks-adapter"))
+
+    monkeypatch.setattr(kgd.GenKSModel, "save_pretrained", save_while_another_starts)
+    assert ask("genks-adapter", "--fast") == from_python("genks-adapter", fast=True)
+    assert len(other) == 1
+    [folder] = kept()
+    assert [path.name for path in folder.iterdir() if path.is_dir()] == ["checkpoint"]

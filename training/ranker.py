@@ -30,7 +30,7 @@ from ..modeling_genks import RANKER_FOLDER
 from ..modeling_ranker import T5_PROMPT, load_classifier
 from ..processing_genks import GenKSProcessor
 from ..processing_kgd import pad, require_positive
-from ..ranking import PassageRanker, ranker_query, sentence_starts
+from ..ranking import PassageRanker, sentence_starts
 from ..turns import Passage, Turn, all_turns, cut_passages, passage_text, sentence_key
 from .arguments import BackboneArguments, option, parse
 from .lora import Adapter, starting_adapter, with_lora
@@ -153,7 +153,9 @@ def _answer_yes_or_no(ranker: PassageRanker, backbone: str) -> None:
     ranker.model.classifier.load_state_dict({"weight": scale * (yes - no)[None], "bias": torch.zeros(1)})
 
 
-def _examples(turns: Sequence[Turn], served: Passages, calibrate: bool, reply_words: int) -> list[dict[str, Any]]:
+def _examples(
+    turns: Sequence[Turn], served: Passages, calibrate: bool, query_of: Callable[[Turn], str]
+) -> list[dict[str, Any]]:
     examples = []
     for turn in turns:
         gold, passages = turn.gold(), served(turn)
@@ -161,7 +163,7 @@ def _examples(turns: Sequence[Turn], served: Passages, calibrate: bool, reply_wo
         needed = [[int(sentence_key(sentence.text) in gold) for sentence in passage] for passage in passages]
         labels = list(map(max, needed))
         if (labels and (any(labels) or not gold)) if calibrate else (any(labels) and not all(labels)):
-            query, texts = ranker_query(turn, reply_words), [passage_text(passage) for passage in passages]
+            query, texts = query_of(turn), [passage_text(passage) for passage in passages]
             length = len(query) // 4 + sum(map(len, texts)) // len(texts)
             columns = {"passages": texts, "labels": labels, "starts": list(map(sentence_starts, passages))}
             examples.append({"query": query, **columns, "needed": needed, "length": length})
@@ -230,7 +232,7 @@ class RankerTrainer(TurnTrainer):
     ) -> None:
         require_positive(negatives=negatives)
         self.ranker, self.calibrate = model, calibrate
-        encode = partial(_examples, served=passages, calibrate=self.calibrate, reply_words=model.reply_words)
+        encode = partial(_examples, served=passages, calibrate=self.calibrate, query_of=model.query)
         collate = partial(_collate, model)
         super().__init__(
             model.model, args, train_dataset, eval_dataset, encode, collate, processing_class=model.tokenizer, **kwargs
