@@ -36,7 +36,7 @@ from ..turns import last_turn
 
 _RIVALS = 4
 """A turn keeps this many wrong passages: those that the model likes best. The rest would teach it little."""
-_NEGATIVES = 3
+_NEGATIVES, _SECOND_NEGATIVES = 3, 2
 _LORA_RANK = 16
 _BATCH = 4
 _EPOCHS = 3
@@ -61,7 +61,7 @@ def teach(
     overwrite: bool = False,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Fine-tunes a model's ranker on examples of right answers, and saves a whole checkpoint.
+    """Fine-tunes a model's ranker, and any second ranker, on examples of right answers, and saves a whole checkpoint.
 
     Args:
         collection: The documents that the answers are in.
@@ -127,6 +127,8 @@ def teach(
             calibration = fit_calibration(trial, held_out, chat.processor and chat.model)
         steps = train(chat.ranker, narrowed + replayed)
         chat.ranker.calibration = calibration
+        if chat.second_ranker:  # It reads only what a search found, so the replayed turns are no use to it.
+            train(chat.second_ranker.to(chat.device), narrowed, _SECOND_NEGATIVES)
         chat.save_pretrained(Path(scratch, "model"))
         _move_into(Path(scratch, "model"), folder)
     return {
@@ -192,7 +194,13 @@ def _sample_turns() -> Iterator[dict[str, Any]]:
 
 
 def _train_ranker(
-    chat: Any, name: str, arguments: TrainingArguments, strength: float, ranker: Any, turns: Sequence[Any]
+    chat: Any,
+    name: str,
+    arguments: TrainingArguments,
+    strength: float,
+    ranker: Any,
+    turns: Sequence[Any],
+    negatives: int = _NEGATIVES,
 ) -> int:
     """Trains it in place, and returns the number of steps."""
     ranker.to(torch.float32)
@@ -201,7 +209,7 @@ def _train_ranker(
             layer.p = 0.0
     before = {key: weight.detach().clone() for key, weight in ranker.model.named_parameters()}
     dialogues = Dataset.from_list([in_one_shape(validate_dialogue(turn)) for turn in turns], FEATURES)
-    settings: dict[str, Any] = {"negatives": _NEGATIVES, "calibrate": True, "lora_rank": _LORA_RANK}
+    settings: dict[str, Any] = {"negatives": negatives, "calibrate": True, "lora_rank": _LORA_RANK}
     set_seed(_SEED)
     served = {"passages": chat.processor.passages} if chat.processor else {}
     trainer = RankerTrainer(ranker, arguments, dialogues, last_turn_only=True, **served, **settings)

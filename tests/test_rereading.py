@@ -15,6 +15,7 @@ from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
 import kgd
 from kgd.files import SAMPLE
+from kgd.release.teaching import teach
 from kgd.replying import LINES
 from kgd.rereading import SecondRanker
 from kgd.retrieval import Collection
@@ -99,15 +100,20 @@ def test_8_bits_are_near_a_t5s_own_scores(untrained):
     assert 0 < (exact - fast).abs().max() < 0.1
 
 
-def test_a_long_messages_closing_question_is_read(second, monkeypatch):
-    monkeypatch.setattr(second.model.config, "max_history_tokens", 56)
+@pytest.mark.parametrize("topic", ["", "drinks of the world"])
+@pytest.mark.parametrize("filler", ["the ", "incomprehensibilities "])
+@pytest.mark.parametrize("role", ["ranker", "second_ranker"])
+def test_a_long_messages_closing_question_is_read(folder, role, filler, topic):
+    ranker = getattr(kgd.load(folder), role)
+    ranker.model.config.max_history_tokens = 56
     passages = cut_passages(split_documents([{"title": "Tea", "sentences": TOLD}]), 3)
 
     def scores(question):
-        messages = [{"role": "user", "content": "the " * 100 + question}]
-        return second.read(last_turn(kgd.validate_dialogue({"messages": messages})), passages)[0].tolist()
+        messages = [{"role": "user", "content": filler * 100 + question}]
+        turn = last_turn(kgd.validate_dialogue({"topic": topic, "messages": messages}))
+        return ranker.read(turn, passages)[0].tolist()
 
-    assert scores("tea") != scores("honey")
+    assert scores("tea") != scores("moon")
 
 
 def test_tell_me_more_goes_on_and_then_says_that_there_is_no_more(folder):
@@ -183,3 +189,18 @@ def test_a_genks_that_is_trained_from_it_selects_for_itself(folder, train):
     trained = train("genks", "--max_steps 1 --eval_strategy no --model_name_or_path", folder)
     assert kgd.load(trained).second_ranker is None
     assert not (trained / "second_ranker").exists()
+
+
+def test_teaching_puts_the_right_passage_first_for_the_second_ranker_too(folder, tmp_path):
+    texts = [f"The {topic} is green." for topic in ("tea", "moon", "library", "water")]
+
+    def order(model):
+        return torch.tensor(kgd.load(model).second_ranker("What is brewed?", texts)).argsort(descending=True).tolist()
+
+    worst = order(folder)[-1]
+    (table := tmp_path / "answers.csv").write_text(f"question,answer\nWhat is brewed?,{texts[worst]}\n")
+    teach(Collection(texts), table, tmp_path / "taught", model=folder, learning_rate=5e-3, strength=1)
+    assert order(tmp_path / "taught")[0] == worst
+    before, after = (kgd.load(model).second_ranker for model in (folder, tmp_path / "taught"))
+    assert after.calibration == before.calibration
+    assert all(max(chances := after.kinds_of(text), key=chances.get) == kind for kind, text in KINDS.items())
