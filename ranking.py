@@ -33,6 +33,8 @@ _QUERY_MESSAGES = 8
 _MESSAGE_WORDS = 64
 _MAX_TOKENS = 512
 _MAX_CHARACTERS_PER_TOKEN = 16
+_TOKENS_OF_JOIN = 2
+"""Words that were cut can take more tokens than they had."""
 _ACCELERATOR_BATCH_TOKENS = 16_384
 _READ_BY_SENTENCE = 4
 """Without a sentence head, each sentence takes a pass of its own. Only those of this many best passages get one."""
@@ -53,29 +55,40 @@ class Ranker(Protocol):
         """For each passage, its score and then each of its sentences'. Higher is better, on any scale."""
 
 
-def ranker_query(turn: Turn, reply_words: int = _MESSAGE_WORDS, user_words: int = _MESSAGE_WORDS) -> str:
+def ranker_query(turn: Turn, reply_words: int = _MESSAGE_WORDS) -> str:
     """The topic, then the end of each message, newest first, so that cutting the query loses the oldest.
 
     With no `reply_words` it has only the last two questions, which is all that a stock reranker can follow.
     """
     questions = [message for message in turn.history if message["role"] == "user"]
     recent = [
-        (message["content"] or "").split()[-(reply_words if message["role"] == "assistant" else user_words) :]
+        (message["content"] or "").split()[-(reply_words if message["role"] == "assistant" else _MESSAGE_WORDS) :]
         for message in reversed(turn.history[-_QUERY_MESSAGES:] if reply_words else questions[-2:])
     ]
     return " | ".join(filter(None, [turn.topic, *map(" ".join, recent)]))
 
 
 def fitting_query(turn: Turn, tokenizer: PreTrainedTokenizerBase, most_tokens: int, reply_words: int) -> str:
-    """`ranker_query`, in which a message too long for `most_tokens` loses its start: its question is at its end."""
+    """`ranker_query`, in which a message too long for `most_tokens` loses its middle: its question is at one end."""
     tokenize = partial(tokenizer, add_special_tokens=False, split_special_tokens=True, verbose=False)
-    most_characters = most_tokens * _MAX_CHARACTERS_PER_TOKEN
-    topic = tokenize(f"{turn.topic[:most_characters]} |" if turn.topic else "")["input_ids"]
-    newest = ranker_query(replace(turn, topic="", history=turn.history[-1:]))
-    offsets = tokenize(end := newest[-most_characters:], return_offsets_mapping=True)["offset_mapping"]
-    room = max(most_tokens - len(topic), most_tokens // 2, 1)
-    kept = end[offsets[-room][0] :] if len(offsets) > room else end
-    return ranker_query(turn, reply_words, _MESSAGE_WORDS if kept == newest else max(1, len(kept.split()) - 1))
+    reach = most_tokens * _MAX_CHARACTERS_PER_TOKEN
+
+    def shortened(text: str, longest: int, size: int) -> str:
+        text = text if len(text) <= 2 * reach else f"{text[:reach]} {text[-reach:]}"
+        if len(offsets := tokenize(text, return_offsets_mapping=True)["offset_mapping"]) <= longest:
+            return text
+        tail = max(1, size - size // 3 - _TOKENS_OF_JOIN)
+        return f"{text[: offsets[size // 3][0]]} {text[offsets[-tail][0] :]}"
+
+    topic = shortened(turn.topic, most_tokens // 2, most_tokens // 2)
+    room = most_tokens - len(tokenize(f"{topic} |" if topic else "")["input_ids"])
+    history = list(turn.history[-_QUERY_MESSAGES:])
+    for place, message in enumerate(history):
+        if message["role"] == "user":
+            end = " ".join((message["content"] or "").split()[-_MESSAGE_WORDS:])
+            size = room if place == len(history) - 1 else room // 2
+            history[place] = {**message, "content": shortened(end, max(1, room), max(1, size))}
+    return ranker_query(replace(turn, topic=topic, history=history), reply_words)
 
 
 @dataclass

@@ -1,15 +1,16 @@
-"""Which headings stand over each block, and which were only set large: a reply cannot cite a heading."""
+"""Which headings stand over each block, and which must be said again: a reply cannot cite a heading."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from .blocks import Block
 from .footnotes import apart
-from .passages import STATEMENT_END
+from .passages import NUMBER, STATEMENT_END
 from .sizing import size
 
 _SHORTEST_STATEMENT = 8
 _LONGEST_LABEL = 12
 _LONGEST_VALUE = 5
+_COLONS, _QUESTION_MARKS = (":", "\uff1a"), ("?", "\uff1f")
 
 
 def without_footnotes(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -25,43 +26,53 @@ def without_footnotes(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def under_headings(given: Sequence[Block]) -> Iterator[tuple[tuple[str, ...], Block]]:
     """Each block that is no heading, with the headings above it."""
-    blocks = list(_with_lone_statements_as_text(given))
+    blocks = list(_with_headings_said_again(given))
     above: list[Block] = []
-    for before, block, following in zip([None, *blocks], blocks, [*blocks[1:], None], strict=False):
+    for block, following in zip(blocks, [*blocks[1:], None], strict=True):
         if block.kind == "heading":
             above = [heading for heading in above if heading.level < block.level]
             if following and (following.kind != "heading" or following.level > block.level):
                 above.append(block)
                 continue
-            block = _as_text(block)  # Nothing stands under it.
-        elif before and _is_bare_value(before, block, following):
-            block = block._replace(text=f"{before.text.rstrip(':')}: {block.text}")
+            block = _as_text(block, block.text)  # Nothing stands under it: it was only set large.
         yield tuple(heading.text for heading in above), block
 
 
-def _as_text(heading: Block) -> Block:
-    return heading._replace(kind="paragraph", level=0)
+def _as_text(heading: Block, text: str) -> Block:
+    return heading._replace(kind="paragraph", text=text, level=0)
 
 
-def _with_lone_statements_as_text(blocks: Sequence[Block]) -> Iterator[Block]:
-    """A statement among labels is a rule, set large for stress. Among others, as in a list of faults, it stays."""
+def _with_headings_said_again(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Those that are part of an answer open their sections. The first is the file's title, and never is."""
     places = [place for place, block in enumerate(blocks) if block.kind == "heading"]
-    are_sentences = [bool(STATEMENT_END.search(blocks[place].text)) or "?" in blocks[place].text for place in places]
-    lone = {
-        place
-        for row, place in enumerate(places)
-        if row and sum(are_sentences[row - 1 : row + 2]) == 1 and _is_statement(blocks[place].text)
-    }
-    return (_as_text(block) if place in lone else block for place, block in enumerate(blocks))
+    said: dict[int, str] = {}
+    for row, place in enumerate(places[1:], 1):
+        heading, end = blocks[place], places[row + 1] if row + 1 < len(places) else None
+        if _is_lone_statement(heading.text, [blocks[near].text for near in places[row - 1 : row + 2]]):
+            said[place] = heading.text
+        elif len(section := blocks[place + 1 : end]) == 1 and _is_bare_value(heading, section[0]):
+            said[place] = heading.text if heading.text.endswith(_COLONS) else f"{heading.text}:"
+    for place, block in enumerate(blocks):
+        yield block
+        if place in said:
+            yield _as_text(block, said[place])
 
 
-def _is_statement(text: str) -> bool:
-    return size(text) >= _SHORTEST_STATEMENT and bool(STATEMENT_END.search(text)) and "?" not in text
+def _is_sentence(text: str) -> bool:
+    return bool(STATEMENT_END.search(text)) or any(mark in text for mark in _QUESTION_MARKS)
 
 
-def _is_bare_value(before: Block, block: Block, following: Block | None) -> bool:
-    """As `MATH 132` is, alone under `Prerequisites`. It would answer nothing without that label."""
-    is_alone = before.kind == "heading" and block.kind == "paragraph" and (not following or following.kind == "heading")
-    if not is_alone or size(before.text) > _LONGEST_LABEL or before.text.endswith("?") or ":" in block.text:
+def _is_lone_statement(text: str, with_neighbours: Iterable[str]) -> bool:
+    """Among labels, it was set large for stress. Among other statements, as in a list of faults, it is no answer."""
+    if size(text) < _SHORTEST_STATEMENT or NUMBER.match(text) or not STATEMENT_END.search(text):
         return False
-    return size(block.text) <= _LONGEST_VALUE and (before.text.endswith(":") or not STATEMENT_END.search(block.text))
+    return sum(map(_is_sentence, with_neighbours)) == 1
+
+
+def _is_bare_value(heading: Block, block: Block) -> bool:
+    """As `MATH 132` is, alone under `Prerequisites`."""
+    if block.kind != "paragraph" or block.page != heading.page or not any(map(str.isalnum, block.text)):
+        return False
+    if size(heading.text) > _LONGEST_LABEL or _is_sentence(heading.text) or ": " in block.text:
+        return False
+    return size(block.text) <= _LONGEST_VALUE and (heading.text.endswith(_COLONS) or not _is_sentence(block.text))

@@ -24,7 +24,7 @@ _LONGEST_LABEL = 30
 _LONGEST_ROW_LABEL = 15
 _LEAST_ROOM = 70
 _MOST_LEAD_INS = 3
-_NUMBER = re.compile(r"(\(?(\d+(\.\d+)*|[a-zA-Z]|[ivxlc]+|[IVXLC]+)[.)]|\d+(\.\d+)+)( |$)")
+NUMBER = re.compile(r"(\(?(\d+(\.\d+)*|[a-zA-Z]|[ivxlc]+|[IVXLC]+)[.)]|\d+(\.\d+)+)( |$)")
 STATEMENT_END = re.compile(r"(?<!\.)[.!\u3002][\"'\u201d\u2019)\]]*$")
 _LISTED = {"item": "list", "term": "definitions", "row": "table", "code": "code"}
 
@@ -124,7 +124,7 @@ def _with_short_items_joined(node: _Node) -> _Node:
         return node
     if _size(items) > min(_SHORT_ITEM * len(items), _LONGEST_JOINED_LIST):
         return node
-    if any(_NUMBER.match(item.text) or ": " in item.text or STATEMENT_END.search(item.text) for item in items):
+    if any(NUMBER.match(item.text) or ": " in item.text or STATEMENT_END.search(item.text) for item in items):
         return node
     text = "; ".join(item.text.rstrip(",;") for item in items)
     if (
@@ -208,7 +208,7 @@ def _sentences(block: Block) -> Blocks:
     elif block.kind in ("row", "term") and size(block.text) <= MOST:
         texts = [in_place(block.text)]
     else:
-        number = found[0] if (found := _NUMBER.match(block.text)) else ""
+        number = found[0] if (found := NUMBER.match(block.text)) else ""
         first, *rest = list(noted_sentences(block.text[len(number) :])) or [""]
         texts = [number + first, *rest]
     return [block._replace(text=text) for text in texts]

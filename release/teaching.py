@@ -214,7 +214,7 @@ def _train_ranker(
     served = {"passages": chat.processor.passages} if chat.processor else {}
     trainer = RankerTrainer(ranker, arguments, dialogues, last_turn_only=True, **served, **settings)
     described = describe_run({"model_name_or_path": name, "strength": strength, **settings}, arguments, None)
-    trainer.description = {**described, "data": ["own", "sample"]}
+    trainer.description = {**described, "data": ["own"] if ranker is chat.second_ranker else ["own", "sample"]}
     steps = trainer.train().global_step
     with torch.no_grad():
         for key, weight in ranker.model.named_parameters():

@@ -323,8 +323,11 @@ RULE = "Three late returns will end your right to borrow tools."
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("## Deposit\n\n£40\n\n## Hours\n\nWe open at nine.", ["Deposit: £40", "We open at nine."]),
-        ("## Late fee:\n\nNone.", ["Late fee: None."]),
+        ("## Deposit\n\n£40\n\n## Hours\n\nWe open at nine.", ["Deposit:", "£40", "We open at nine."]),
+        ("## Late fee:\n\nNone.", ["Late fee:", "None."]),
+        ("## Opening time\n\n9:00", ["Opening time:", "9:00"]),
+        ("## Thanks!\n\nThe team", ["The team"]),
+        ("By the committee", ["By the committee"]),
         ("## Is there a fee?\n\nNo", ["No"]),
         ("## Contact\n\nPhone: 0100 000", ["Phone: 0100 000"]),
         ("## Closed on 3 May\n\n==========\n\n## Hours\n\nWe open at nine.", ["Closed on 3 May", "We open at nine."]),
@@ -335,7 +338,12 @@ def test_what_a_heading_says_can_be_cited(tmp_path, text, expected):
     assert sentences(written(tmp_path, "tools.md", f"# Tool library\n\n{text}")) == expected
 
 
-def test_statements_that_head_a_list_of_faults_stay_headings(tmp_path):
+def test_a_statement_that_is_said_again_still_heads_its_section(tmp_path):
+    text = f"# Tools\n\n## Loans\n\nA loan is a week.\n\n## {RULE}\n\nAsk us."
+    assert [document["title"] for document in read_documents(written(tmp_path, "tools.md", text))] == ["Loans", RULE]
+
+
+def test_statements_that_head_a_list_of_faults_are_not_said_again(tmp_path):
     faults = ["The drill does not start when I press the trigger.", "The saw stops in the middle of a long cut."]
     text = "# Faults\n\n" + "".join(f"## {fault}\n\nCharge it.\n\n" for fault in faults)
-    assert [document["title"] for document in read_documents(written(tmp_path, "faults.md", text))] == faults
+    assert sentences(written(tmp_path, "faults.md", text)) == ["Charge it."] * 2

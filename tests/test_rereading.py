@@ -100,16 +100,26 @@ def test_8_bits_are_near_a_t5s_own_scores(untrained):
     assert 0 < (exact - fast).abs().max() < 0.1
 
 
-@pytest.mark.parametrize("topic", ["", "drinks of the world"])
-@pytest.mark.parametrize("filler", ["the ", "incomprehensibilities "])
+@pytest.mark.parametrize("topic", ["", "drinks of the world " * 10])
+@pytest.mark.parametrize(
+    "said",
+    [
+        ["the " * 100 + "{}"],
+        ["incomprehensibilities " * 100 + "{}"],
+        ["{} " + "of the " * 30],
+        ["{} at https://example.org/" + "a1-c3/" * 30 + " please"],
+        ["the " * 100 + "{}", "a", "a"],
+    ],
+)
 @pytest.mark.parametrize("role", ["ranker", "second_ranker"])
-def test_a_long_messages_closing_question_is_read(folder, role, filler, topic):
+def test_the_question_at_either_end_of_a_long_message_is_read(folder, role, said, topic):
     ranker = getattr(kgd.load(folder), role)
     ranker.model.config.max_history_tokens = 56
     passages = cut_passages(split_documents([{"title": "Tea", "sentences": TOLD}]), 3)
 
     def scores(question):
-        messages = [{"role": "user", "content": filler * 100 + question}]
+        roles = ["user", "assistant", "user"]
+        messages = [{"role": by, "content": text.format(question)} for by, text in zip(roles, said, strict=False)]
         turn = last_turn(kgd.validate_dialogue({"topic": topic, "messages": messages}))
         return ranker.read(turn, passages)[0].tolist()
 
