@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import string
 import subprocess
 import sys
 import tempfile
@@ -31,6 +33,7 @@ from transformers import (  # noqa: E402
     DistilBertConfig,
     DistilBertForSequenceClassification,
     RobertaTokenizer,
+    T5Tokenizer,
 )
 
 import kgd  # noqa: E402
@@ -126,6 +129,14 @@ def new_process(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def t5_tokenizer():
+    """The sample's words, and single characters. A trained unigram vocabulary would differ from run to run."""
+    words = sorted({"yes", "no", *re.findall("[A-Za-z]+", SAMPLE.read_text())})
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.printable.strip(), *(f"▁{word}" for word in words)]
+    return T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
 
 
 @pytest.fixture(scope="session")

@@ -1,22 +1,18 @@
 """Any encoder as the ranker: trained with a sentence head, or as it comes."""
 
-import json
 import math
 import pickle
 
 import pytest
 import torch
-from tokenizers import SentencePieceUnigramTokenizer
 from transformers import (
     AutoConfig,
     AutoModel,
     AutoModelForSequenceClassification,
     AutoTokenizer,
-    T5Tokenizer,
 )
 
 import kgd
-from kgd.files import SAMPLE
 from kgd.turns import last_turn, split_documents
 
 KINDS = ["bert", "roberta", "deberta-v2", "modernbert", "t5"]
@@ -29,12 +25,9 @@ def asking(question, *documents):
 
 
 @pytest.fixture(scope="module")
-def encoder(tmp_path_factory, tiny_bart, tiny_ranker):
+def encoder(tmp_path_factory, tiny_bart, tiny_ranker, t5_tokenizer):
     """Saves a tiny one in half precision: bare, or as a stock reranker."""
-    pieces = SentencePieceUnigramTokenizer()
-    pieces.train_from_iterator([SAMPLE.read_text()], 500, False, ["<pad>", "</s>", "<unk>"], unk_token="<unk>")
-    vocabulary = list(map(tuple, json.loads(pieces.to_str())["model"]["vocab"]))
-    tokenizers = {"t5": T5Tokenizer(vocab=vocabulary, extra_ids=0), "bert": AutoTokenizer.from_pretrained(tiny_ranker)}
+    tokenizers = {"t5": t5_tokenizer, "bert": AutoTokenizer.from_pretrained(tiny_ranker)}
 
     def save(kind, auto=AutoModel):
         tokenizer = tokenizers.get(kind) or AutoTokenizer.from_pretrained(tiny_bart)

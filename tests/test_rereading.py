@@ -1,7 +1,6 @@
 """The second ranker, on a tiny T5: its arithmetic, its place in a checkpoint, and the turns that it steers."""
 
 import io
-import json
 import pickle
 import sys
 from dataclasses import replace
@@ -10,7 +9,6 @@ import pytest
 import torch
 from conftest import within_rounding
 from huggingface_hub import constants
-from tokenizers import SentencePieceUnigramTokenizer
 from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
 import kgd
@@ -29,16 +27,11 @@ TOLD = ["Tea is from China.", "It is dried " + "and rolled " * 20 + "by hand.", 
 
 
 @pytest.fixture(scope="module")
-def t5(tmp_path_factory):
-    pieces = SentencePieceUnigramTokenizer()
-    pieces.train_from_iterator(
-        [SAMPLE.read_text(), "yes no " * 500], 500, False, ["<pad>", "</s>", "<unk>"], unk_token="<unk>"
-    )
-    tokenizer = T5Tokenizer(vocab=list(map(tuple, json.loads(pieces.to_str())["model"]["vocab"])), extra_ids=0)
-    sizes = {"vocab_size": len(tokenizer), "d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
+def t5(tmp_path_factory, t5_tokenizer):
+    sizes = {"vocab_size": len(t5_tokenizer), "d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
     torch.manual_seed(0)
     config = T5Config(**sizes, feed_forward_proj="gated-gelu", decoder_start_token_id=0)
-    for part in (T5ForConditionalGeneration(config), tokenizer):
+    for part in (T5ForConditionalGeneration(config), t5_tokenizer):
         part.save_pretrained(saved := tmp_path_factory.getbasetemp() / "writing-t5")
     return saved
 
