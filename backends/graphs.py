@@ -2,20 +2,25 @@
 
 import importlib
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _ACTIVATIONS = {"gelu": "Gelu", "relu": "Relu"}
 _RUNTIME = "com.microsoft"
 
 Session = Callable[..., list[Tensor]]
+Written: TypeAlias = "ModelProto"
 
 
 class Attention(NamedTuple):
@@ -108,12 +113,12 @@ class Graph:
             projected = self.linear(states, attention.query, attention.key, attention.value)
         return self.feed_forward(self.attend(states, attention, *projected), rest)
 
-    def written(self, *outputs: str) -> bytes:
+    def written(self, *outputs: str) -> Written:
         helper = self.onnx.helper
         results = [helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "kgd", self.inputs, results, self.weights)
         versions = [helper.make_opsetid("", 23), helper.make_opsetid(_RUNTIME, 1)]
-        return helper.make_model(graph, ir_version=11, opset_imports=versions).SerializeToString()
+        return helper.make_model(graph, ir_version=11, opset_imports=versions)
 
 
 def open_session(graph: bytes | Path, threads: int | None = None) -> Session:
@@ -142,19 +147,28 @@ def each_alone(session: Session, inputs: Sequence[Sequence[Tensor]]) -> list[lis
     return [jobs[row].result() for row in range(len(inputs))]
 
 
-def _open_kept(write: Callable[[], bytes], file: Path | None, threads: int | None = None) -> Session:
+def _keep(graph: Written, file: Path) -> None:
+    """The runtime maps weights that are in a file of their own, where it would otherwise hold two copies."""
+    weights = file.with_suffix(".weights").name
+    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+        _imported("onnx").save(graph, Path(scratch, file.name), save_as_external_data=True, location=weights)
+        Path(scratch, weights).touch()  # A tiny graph has none apart.
+        for name in (weights, file.name):
+            Path(scratch, name).replace(file.with_name(name))
+
+
+def _open_kept(write: Callable[[], Written], file: Path | None, threads: int | None = None) -> Session:
     if file is None:
-        return open_session(write(), threads)
+        return open_session(write().SerializeToString(), threads)
     if not file.exists():
-        (partial := file.with_suffix(f".{os.getpid()}")).write_bytes(write())
-        partial.replace(file)
+        _keep(write(), file)
     try:
         return open_session(file, threads)
     except Exception as error:  # The runtime's own errors have no other base.
         raise OSError(f"{file} is damaged: {error}") from None
 
 
-def session_for(name: str, write: Callable[[], bytes], folder: Path | None, threads: int | None = None) -> Session:
+def session_for(name: str, write: Callable[[], Written], folder: Path | None, threads: int | None = None) -> Session:
     """With a `folder`, the graph is written only once, and kept there under its `name`."""
     return _open_kept(write, folder and folder / f"{name}-{weight_levels(folder)}.onnx", threads)
 
@@ -164,7 +178,7 @@ def weight_levels(folder: Path | None = None) -> int:
     """x86 CPUs without VNNI add pairs of products in 16 bits, which full 8-bit weights overflow. They get 7 bits."""
     ones = torch.ones(64, 64)
 
-    def write() -> bytes:
+    def write() -> Written:
         graph, layer = Graph(1, "relu", levels=127), nn.Linear(64, 64, bias=False, device="meta")
         layer.weight = nn.Parameter(ones)
         return graph.written(*graph.linear(graph.input(), layer))
@@ -192,7 +206,7 @@ class Int8Encoder:
         self.base = model.base_model
         self._run = session_for(model.config.model_type, lambda: self._graph(first_only), graphs, threads=1)
 
-    def _graph(self, first_only: bool) -> bytes:
+    def _graph(self, first_only: bool) -> Written:
         if (config := self.base.config).model_type == "bert":
             layers, activation = list(map(_bert_parts, self.base.encoder.layer)), config.hidden_act
         else:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput, BaseModelOutputWithPooling
 
-from .graphs import Attention, FeedForward, Graph, Int8Encoder, session_for
+from .graphs import Attention, FeedForward, Graph, Int8Encoder, Written, session_for
 from .t5 import Int8T5
 
 
@@ -16,7 +16,7 @@ class Int8Linear(nn.Module):
     def __init__(self, layer: nn.Linear, name: str, graphs: Path | None) -> None:
         super().__init__()
 
-        def write() -> bytes:
+        def write() -> Written:
             graph = Graph(1, "relu")
             return graph.written(*graph.linear(graph.input(), layer))
 
@@ -39,7 +39,7 @@ class Int8BartEncoder(nn.Module):
         return BaseModelOutput(nn.utils.rnn.pad_sequence(rows, batch_first=True).to(embedded.dtype))
 
 
-def _bart_graph(encoder: Any) -> bytes:
+def _bart_graph(encoder: Any) -> Written:
     graph = Graph(encoder.config.encoder_attention_heads, encoder.config.activation_function)
     states = graph.input()
     for layer in encoder.layers:

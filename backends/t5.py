@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import Seq2SeqModelOutput
 
 from ..modeling_ranker import T5ForRanking
-from .graphs import Graph, each_alone, session_for
+from .graphs import Graph, Written, each_alone, session_for
 
 
 class _T5Graph(Graph):
@@ -68,7 +68,7 @@ class Int8T5(nn.Module):
         return Seq2SeqModelOutput(torch.cat(decoded), encoder_last_hidden_state=padded)
 
 
-def _t5_graph(t5: Any) -> bytes:
+def _t5_graph(t5: Any) -> Written:
     graph = _T5Graph(t5.config.num_heads, "gelu")
     states, position_bias = graph.input(), graph.input()
     for block in t5.encoder.block:

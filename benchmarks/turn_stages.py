@@ -59,5 +59,5 @@ class Stages:
 def best_rate() -> float:
     """8-bit operations a second, in one large product."""
     graph, layer, states = Graph(1, "relu"), nn.Linear(3072, 3072, bias=False), torch.randn(1024, 3072)
-    run = open_session(graph.written(*graph.linear(graph.input(), layer)))
+    run = open_session(graph.written(*graph.linear(graph.input(), layer)).SerializeToString())
     return _operations(layer, len(states)) / median_seconds(lambda: run(states), 9)

@@ -79,7 +79,7 @@ def test_changed_weights_are_never_served_from_an_old_copy_and_two_copies_are_ke
     assert len(kept()) == 2
 
 
-@pytest.mark.parametrize("file", ["encoder*.onnx", "checkpoint/model.safetensors"])
+@pytest.mark.parametrize("file", ["encoder*.onnx", "encoder*.weights", "checkpoint/model.safetensors"])
 def test_a_damaged_copy_is_passed_over_and_made_again(ask, kept, monkeypatch, file):
     monkeypatch.chdir(RELEASED)
     first = ask("genks-adapter", "--fast")
