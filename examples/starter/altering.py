@@ -20,7 +20,7 @@ def _label_of(sentence: Sentence) -> list[Any]:
     return [] if sentence == NO_KNOWLEDGE else [{"title": sentence.title, "sentence": sentence.text}]
 
 
-def _holds_answer(passage: Passage, turn: Turn) -> bool:
+def holds_answer(passage: Passage, turn: Turn) -> bool:
     return not turn.gold().isdisjoint(sentence_key(sentence.text) for sentence in passage)
 
 
@@ -33,8 +33,8 @@ def sometimes_one_passage(turn: Turn, share: float) -> Turn:
 def with_near_misses(turn: Turn, count: int) -> Turn:
     """Of a search's passages, those that hold the answer and the best of the others."""
     passages = cut_passages(turn.pool, None)
-    others = [passage for passage in passages if not _holds_answer(passage, turn)][:count]
-    kept = [passage for passage in passages if passage in others or _holds_answer(passage, turn)]
+    others = [passage for passage in passages if not holds_answer(passage, turn)][:count]
+    kept = [passage for passage in passages if passage in others or holds_answer(passage, turn)]
     return replace(turn, pool=[sentence for passage in kept for sentence in passage])
 
 

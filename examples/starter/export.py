@@ -1,4 +1,4 @@
-"""Turns the three runs' last checkpoints into one small adapter checkpoint, as the bundled starter is."""
+"""Turns the runs' last checkpoints into one small adapter checkpoint, as the bundled starter is."""
 
 import json
 import shutil
@@ -37,7 +37,8 @@ def _export_adapter(checkpoint: Path, output: Path, data: Sequence[str], **chang
     tensors = {name: tensor.half() for name, tensor in load_file(checkpoint / ADAPTER_FILE).items()}
     save_file(tensors, output / ADAPTER_FILE, metadata={"format": "pt"})
     config = _read(checkpoint / "config.json")
-    config["training_history"][-1]["data"] = data
+    for run in config["training_history"]:
+        run["data"] = data
     _write(output / "config.json", config | changes)
     return config
 

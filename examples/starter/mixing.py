@@ -83,10 +83,11 @@ def for_ranker(data: Path, served: Sequence[Path]) -> Iterator[Turn]:
     yield from _some(wow_turns(data)[0], 130) + _some(_written("chats"), 130) + _some(_written("train"), 250)
 
 
-def for_second_ranker(served: Sequence[Path], count: int) -> Iterator[Turn]:
+def for_second_ranker(served: Sequence[Path]) -> list[Turn]:
+    """In the order in which its two rounds take them."""
     generator.seed("second ranker")
     manuals = last_turns([path for path in served if path.stem not in HELD_OUT])
-    yield from (with_near_misses(turn, 3) for turn in _some(manuals, count))
+    return _some(manuals, len(manuals))
 
 
 def for_calibration(data: Path, served: Sequence[Path]) -> Iterator[Turn]:

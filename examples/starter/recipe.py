@@ -14,7 +14,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from altering import with_near_misses
 from export import export
+from misses import misses
 from mixing import for_calibration, for_genks, for_ranker, for_second_ranker
 from second import add_second_ranker
 from served import MANUALS, serve_manuals
@@ -28,6 +30,7 @@ from kgd.turns import Turn
 
 UNFITTED = kgd.Calibration({"sentence": 1}, {"given": [0.75, 0.4], "searched": [0.75, 0.4]}, {"bias": 0}, {"bias": 0})
 STOCK_RANKER, STOCK_TURNS = "cross-encoder/ms-marco-MiniLM-L6-v2", 600
+FIRST_ROUND_TURNS = 1800
 TOP_PASSAGES = 3
 """GenKS is served one more than it trains on, since each adds much to the cost of training and little to a turn's."""
 TRIAL_MANUALS, TRIAL_TURNS = ("pellam-stores", "pip"), 48
@@ -41,6 +44,14 @@ def trained(train: Callable[[Sequence[str]], Path], turns: Iterable[Turn], run: 
     if not is_finished(run):
         train(["--recipe", f"{run.name}-starter", "--dataset_name", str(data), "--output_dir", str(run), *flags])
     return max(run.glob("checkpoint-*"), key=lambda path: int(path.name.partition("-")[2]))
+
+
+def trained_twice(turns: Sequence[Turn], searched: int, starter: Path, work: Path, flags: Sequence[str]) -> Path:
+    """The second ranker learns from some turns, and then from what it misses among others."""
+    count = min(FIRST_ROUND_TURNS, len(turns) // 2)
+    once = trained(train_ranker, (with_near_misses(turn, 3) for turn in turns[:count]), work / "ranker-second", flags)
+    missed, run = misses(turns[count:][:searched], starter / "ranker", once), work / str(searched) / "ranker-misses"
+    return trained(train_ranker, missed, run, ["--model_name_or_path", str(once), *flags])
 
 
 def fit(chat: Any, turns: Sequence[Turn], start: kgd.Calibration) -> kgd.Calibration:
@@ -69,7 +80,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, default=Path("runs/starter-recipe"))
     parser.add_argument("--output", type=Path, help="default: the bundled starter; in a trial, WORK/trial/starter")
-    parser.add_argument("--second-ranker-turns", type=int, default=2000, help="a sample of the manuals' 11,870")
+    parser.add_argument("--searched-for-misses", type=int, default=5000, help="turns, of the 10,000 that are left")
     parser.add_argument("--trial", action="store_true", help="run every step on a few turns, to check the setup")
     arguments, flags = parser.parse_known_args()
     data, trial = arguments.data, arguments.trial
@@ -78,12 +89,11 @@ def main() -> None:
     served = serve_manuals([MANUALS / name for name in TRIAL_MANUALS] if trial else sorted(MANUALS.iterdir()), work)
     genks = trained(train_genks, chosen(for_genks(data, served)), work / "genks", flags)
     ranker = trained(train_ranker, chosen(for_ranker(data, served)), work / "ranker", flags)
-    for_second = for_second_ranker(served, count := arguments.second_ranker_turns)
-    second = trained(train_ranker, chosen(for_second), work / f"{count}-turns" / "ranker-second", flags)
     chat, held_out = kgd.load(genks, ranker=ranker, device="cpu"), list(chosen(for_calibration(data, served)))
     chat.processor.top_passages = TOP_PASSAGES
     calibration = fit(chat, held_out, replace(UNFITTED, word_cost=0.002, min_confidence=0.2))
     export(genks, ranker, calibration, TOP_PASSAGES, output)
+    second = trained_twice(list(chosen(for_second_ranker(served))), arguments.searched_for_misses, output, work, flags)
     add_second_ranker(second, data, served, output, chosen)
     fit_stock(held_out, STOCK if output == kgd.resolve("starter") else work / STOCK.name)
     print(f"Wrote {output}.")
