@@ -58,15 +58,19 @@ def _with_headings_said_again(blocks: Sequence[Block]) -> Iterator[Block]:
             yield _as_text(block, said[place])
 
 
+def _asks(text: str) -> bool:
+    return any(mark in text for mark in _QUESTION_MARKS)
+
+
 def _is_sentence(text: str) -> bool:
-    return bool(STATEMENT_END.search(text)) or any(mark in text for mark in _QUESTION_MARKS)
+    return bool(STATEMENT_END.search(text)) or _asks(text)
 
 
 def _is_lone_statement(text: str, with_neighbours: Iterable[str]) -> bool:
     """Among labels, it was set large for stress. Among other statements, as in a list of faults, it is no answer."""
     if size(text) < _SHORTEST_STATEMENT or NUMBER.match(text) or not STATEMENT_END.search(text):
         return False
-    return sum(map(_is_sentence, with_neighbours)) == 1
+    return not _asks(text) and sum(map(_is_sentence, with_neighbours)) == 1
 
 
 def _is_bare_value(heading: Block, block: Block) -> bool:

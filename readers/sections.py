@@ -17,7 +17,7 @@ _INVISIBLE = re.compile(r"[\x00\u00ad\u200b\ufeff]|\x1b\[[\d;]*m")
 """The last is a terminal's colour code."""
 _BOXES = {"\u2610": "[not ticked]", "\u2611": "[ticked]", "\u2612": "[ticked]"}
 _BOX = re.compile(r"([\u2610-\u2612])([;,.]?)")
-_RULE = re.compile(r"\s*([-=_*~.#\u2012-\u2015\u2500-\u257f]\s*){8,}")
+_RULE = re.compile(r"\s*(([-=_\u2012-\u2015\u2500-\u257f]\s*){4,7}|([-=_*~.#\u2012-\u2015\u2500-\u257f]\s*){8,})")
 """A line that was typed across the page."""
 _KINDS = {"paragraph": "prose", "term": "prose"}
 

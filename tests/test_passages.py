@@ -329,6 +329,8 @@ RULE = "Three late returns will end your right to borrow tools."
         ("## Thanks!\n\nThe team", ["The team"]),
         ("By the committee", ["By the committee"]),
         ("## Is there a fee?\n\nNo", ["No"]),
+        ("## What if I lose my key? Read this first.\n\nAsk at the desk.", ["Ask at the desk."]),
+        ("## Closed on 3 May\n\n=====\n\n## Hours\n\nWe open at nine.", ["Closed on 3 May", "We open at nine."]),
         ("## Contact\n\nPhone: 0100 000", ["Phone: 0100 000"]),
         ("## Closed on 3 May\n\n==========\n\n## Hours\n\nWe open at nine.", ["Closed on 3 May", "We open at nine."]),
         (f"## Loans\n\nA loan is a week.\n\n## {RULE}\n\nAsk us.", ["A loan is a week.", RULE, "Ask us."]),
