@@ -31,6 +31,10 @@ def opening_word(text: str) -> str:
     return "".join(re.findall(r"^[^\W\d]+(?: [^\W\d]+,|,?)", text.lower()))
 
 
+def leads_in(sentence: Sentence) -> bool:
+    return sentence.text.endswith((":", "\uff1a"))
+
+
 def stretches(pool: Sequence[Sentence]) -> list[list[Sentence]]:
     """Sentences that stand together in one section. A search can hand on several passages of one."""
     found: list[list[Sentence]] = []
@@ -51,9 +55,7 @@ def sentence_groups(stretch: Sequence[Sentence]) -> list[Group]:
     groups: list[Group] = []
     for before, sentence in pairwise([NO_KNOWLEDGE, *stretch]):
         is_listed = sentence.kind in ("item", "code") and before.kind != "row" and sentence.document == before.document
-        if groups and (
-            is_listed or before.text.endswith(":") or (before.kind == "code" and sentence.text[0].islower())
-        ):
+        if groups and (is_listed or leads_in(before) or (before.kind == "code" and sentence.text[0].islower())):
             groups[-1].append(sentence)
         else:
             groups.append([sentence])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .configuration_kgd import Calibration
 from .dialogue import Matches
-from .excerpts import excerpt, rivals, without_repeats
+from .excerpts import excerpt, leads_in, rivals, without_repeats
 from .ranking import Ranker, TextRanker, ranker_query
 from .turns import (
     NO_KNOWLEDGE,
@@ -330,7 +330,8 @@ def answer_of(encoded: EncodedTurn, logits: Tensor, choice: Choice) -> tuple[lis
     for sentence, chance in chances.items():
         by_text[sentence.text] += chance
     cited = sorted(whole, key=lambda sentence: (sentence.text != best.text, -chances.get(sentence, 0)))
-    cited = cited[: choice.max_sentences]
+    if choice.max_sentences and len(cited) > choice.max_sentences:
+        cited = sorted(cited, key=leads_in)[: choice.max_sentences]  # Alone, a lead-in says nothing.
     share = min(1.0, sum(by_text[text] for text in {sentence.text for sentence in cited}))
     return cited, prior.answer_terms(shown, share, float(logits.softmax(-1)[0]))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..dialogue import DialogueError, validate_dialogue
+from ..excerpts import leads_in
 from ..files.records import read_json_values
 from ..files.tables import read_columns
 from ..readers.notices import first_few
@@ -143,19 +144,28 @@ def _located(view: View, row: Row) -> list[tuple[IndexedPassage, Sentence]]:
     for part in row.parts or ():
         pieces = [piece.text for piece in split_documents([{"title": "", "text": _BULLET.sub("", part.text)}])]
         words = " ".join(pieces).split()
+        start = len(found)
         while words:
             last = [passage for passage, _ in found[-1:]]
+            is_led_into = len(found) > start and _is_label(*found[-1])
             if not (options := _openings(words, list(filter(part.may_be_in, last)))):
                 placed = [part.title or "", part.context or "", _first_sentence(words)]
                 queries = [terms(" ".join(own)) for own in ([row.question, *words[:_QUERY_WORDS]], placed)]
                 near = [passage for own in queries for passage in view.by_words(own, _PASSAGES)]
-                near = list(filter(part.may_be_in, near))
+                near = [
+                    one for one in filter(part.may_be_in, near) if not is_led_into or one.document == last[0].document
+                ]
                 if not (options := _openings(words, near)):
                     raise _missing(_first_sentence(words), part, near)
             size, passage, sentence = _meant(options, words, row, last)
             found.append((passage, sentence))
             words = words[size:]
     return found
+
+
+def _is_label(passage: IndexedPassage, sentence: Sentence) -> bool:
+    """What follows such a sentence in an answer must stand in its section: the same value elsewhere is another fact."""
+    return leads_in(sentence) and sentence != passage.sentences[-1]
 
 
 def _missing(text: str, part: Part, near: Sequence[IndexedPassage]) -> Unplaced:
@@ -170,11 +180,12 @@ def _meant(options: Sequence[_Opening], words: Sequence[str], row: Row, last: Se
     """Of twins, the one that the questions name, or else the one beside the answer's other sentences."""
 
     def merit(option: _Opening) -> tuple[int, ...]:
-        size, passage, _ = option
+        size, passage, sentence = option
         place = set(terms(f"{_file_of(passage)} {passage.heading}"))
         named = (len(place.intersection(terms(question))) for question in [row.question, *reversed(row.earlier)])
         goes_on = any(passage.document == before.document for before in last)
-        return size, goes_on, *named, bool(_openings(words[size:], [passage]))
+        has_rest = bool(_openings(words[size:], [passage]))
+        return size, goes_on, has_rest and leads_in(sentence), *named, has_rest
 
     merits = list(map(merit, options))
     highest = max(merits)

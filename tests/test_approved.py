@@ -299,3 +299,18 @@ def test_a_correction_to_no_answer_has_the_line_that_was_set(citing_folder, lido
     conversation = Conversation(kgd.load(citing_folder, lines={"unknown": "Ask at the desk."}), lido)
     conversation.ask("Hello")
     assert conversation.correct(None)["content"] == "Ask at the desk."
+
+
+@pytest.mark.parametrize(("deposit", "fee", "expected"), [("£40", "£5", "Deposit: £40"), ("£50", "£40", None)])
+def test_a_label_takes_no_value_from_another_section(tmp_path, table, served, deposit, fee, expected):
+    files = {"tools.md": f"# Tools\n\n## Deposit\n\n{deposit}\n\n## Late fee\n\n{fee}"}
+    collection = Collection.from_paths(write(tmp_path / "documents", files), note=len)
+    set_aside = collection.approve(table("How much is the deposit?,Deposit: £40"), matcher=None)
+    assert (served(collection, "How much is the deposit?"), bool(set_aside)) == (expected, not expected)
+
+
+def test_of_twin_labels_the_one_with_the_answers_value_is_meant(tmp_path, table, citing):
+    text = "# Hire\n\n## Saws\n\n### Deposit\n\n£40\n\n## Drills\n\n### Deposit\n\n£10"
+    collection = Collection.from_paths(write(tmp_path / "documents", {"tools.md": text}))
+    assert collection.approve(table(f"{(question := 'What if it is not drills?')},Deposit: £40"), matcher=None) == {}
+    assert len({one["document"] for one in collection.answer(citing, asking(question))["citations"]}) == 1

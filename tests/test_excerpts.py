@@ -43,9 +43,9 @@ class Favouring(kgd.Ranker):
 def answer(genks_folder):
     chat = kgd.load(genks_folder, quote=True)
 
-    def run(documents, scores, question="How?", **settings):
+    def run(documents, scores, question="How?", most=None, **settings):
         chat.selector = kgd.RankerSelector(Favouring(scores, **settings))
-        return Collection(documents).answer(chat, [{"role": "user", "content": question}])
+        return Collection(documents).answer(chat, [{"role": "user", "content": question}], max_sentences=most)
 
     return run
 
@@ -109,3 +109,10 @@ def test_whatever_the_scores_a_reply_is_consecutive_sentences_of_one_section(ans
     [number] = {citation["document"] for citation in reply["citations"]}
     assert " ".join(cited(reply)) in " ".join(documents[number]["sentences"])
     assert scores[reply["knowledge"][0]["sentence"]] == max(scores.values())
+
+
+@pytest.mark.parametrize("label", ["Deposit:", "Deposit\uff1a"])
+def test_a_label_is_never_cited_without_its_value(answer, label):
+    documents, scores = [{"sentences": ["Tools are lent.", label, "£40"]}], {label: 9.0}
+    cited = ([one["sentence"] for one in answer(documents, scores, most=most)["citations"]] for most in (None, 1))
+    assert list(cited) == [[label, "£40"], ["£40"]]
