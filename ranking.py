@@ -85,9 +85,10 @@ def fitting_query(turn: Turn, tokenizer: PreTrainedTokenizerBase, most_tokens: i
     history = list(turn.history[-_QUERY_MESSAGES:])
     for place, message in enumerate(history):
         if message["role"] == "user":
-            end = " ".join((message["content"] or "").split()[-_MESSAGE_WORDS:])
+            said = (message["content"] or "").split()
+            del said[_MESSAGE_WORDS // 3 : _MESSAGE_WORDS // 3 - _MESSAGE_WORDS]
             size = room if place == len(history) - 1 else room // 2
-            history[place] = {**message, "content": shortened(end, max(1, room), max(1, size))}
+            history[place] = {**message, "content": shortened(" ".join(said), max(1, room), max(1, size))}
     return ranker_query(replace(turn, topic=topic, history=history), reply_words)
 
 

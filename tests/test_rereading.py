@@ -100,6 +100,7 @@ def test_8_bits_are_near_a_t5s_own_scores(untrained):
         ["the " * 100 + "{}"],
         ["incomprehensibilities " * 100 + "{}"],
         ["{} " + "of the " * 30],
+        ["{} " + "of the " * 100],
         ["{} at https://example.org/" + "a1-c3/" * 30 + " please"],
         ["the " * 100 + "{}", "a", "a"],
     ],
