@@ -149,9 +149,12 @@ def each_alone(session: Session, inputs: Sequence[Sequence[Tensor]]) -> list[lis
 
 def _keep(graph: Written, file: Path) -> None:
     """The runtime maps weights that are in a file of their own, where it would otherwise hold two copies."""
-    weights = file.with_suffix(".weights").name
+    onnx, weights = _imported("onnx"), file.with_suffix(".weights").name
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-        _imported("onnx").save(graph, Path(scratch, file.name), save_as_external_data=True, location=weights)
+        try:
+            onnx.save(graph, Path(scratch, file.name), save_as_external_data=True, location=weights)
+        except onnx.checker.ValidationError as error:  # Its word for a file that it cannot open.
+            raise OSError(f"{file} could not be written: {error}") from None
         Path(scratch, weights).touch()  # A tiny graph has none apart.
         for name in (weights, file.name):
             Path(scratch, name).replace(file.with_name(name))

@@ -121,7 +121,7 @@ def test_a_run_that_stops_between_its_commits_shows_no_trace_of_replaced_passage
 
 
 def test_old_versions_do_not_pile_up(tmp_path, docs, monkeypatch):
-    monkeypatch.setattr(index_writing, "_OLD_VERSIONS_LAST", timedelta(milliseconds=1))
+    monkeypatch.setattr(index_writing, "_OLD_VERSIONS_LAST", timedelta(0))
     monkeypatch.setattr(index_writing, "_QUICKLY_COPIED", 0)
     (index := opened(tmp_path / "index")).update(docs)
     first = set(tmp_path.glob("index/*/data/*"))

@@ -159,6 +159,7 @@ def test_a_reply_that_its_sentence_does_not_support_is_quoted_and_never_streamed
 
 def test_a_checker_is_loaded_cast_and_saved_with_its_model(citing_folder, tiny_ranker, tmp_path):
     labels = {"id2label": dict(enumerate(["contradiction", "ENTAILMENT", "neutral"])), "ignore_mismatched_sizes": True}
+    torch.manual_seed(0)
     classifier = AutoModelForSequenceClassification.from_pretrained(tiny_ranker, num_labels=3, **labels)
     for part in (classifier, AutoTokenizer.from_pretrained(tiny_ranker)):
         part.save_pretrained(tmp_path / "nli")
