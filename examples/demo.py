@@ -10,7 +10,7 @@ QUESTIONS = [
     "How much does a day pass cost?",
     "And for children?",
     "How do the lockers work?",
-    "Is there a sauna?",
+    "Can I hire a towel?",
 ]
 
 

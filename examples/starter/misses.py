@@ -1,13 +1,14 @@
-"""The turns that a trained second ranker still gets wrong. To read a turn costs a fifth as much as to learn from it."""
+"""The turns that a trained second ranker still gets wrong. To read a turn costs a third as much as to learn from it."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from altering import holds_answer, with_near_misses
+from sources import as_dialogue, last_turns, write
 
 import kgd
 from kgd.backends.int8 import rounded
@@ -19,6 +20,7 @@ _NEAR_MISSES, _RIVALS = 8, 2
 _ALWAYS_KEPT = 0.6
 """A turn is kept if its answer is missed with this chance, and in proportion below it."""
 _CLOSE_RIVAL = 0.1
+_SAVED_EVERY = 250
 
 
 def _likeliest(turn: Turn, first: RankerSelector) -> tuple[Sequence[Passage], Sequence[Passage]]:
@@ -46,9 +48,14 @@ def if_missed(turn: Turn, first: RankerSelector, second: Ranker) -> Turn | None:
     return replace(turn, pool=[sentence for passage in [*answers, *close] for sentence in passage])
 
 
-def misses(turns: Iterable[Turn], first: Path, second: Path) -> Iterator[Turn]:
-    """Both rankers read in 8 bits."""
+def misses(turns: Sequence[Turn], first: Path, second: Path, work: Path) -> list[Turn]:
+    """Both rankers read in 8 bits. What they find is kept in `work` as they go, for a run that resumes."""
     selector: Any = kgd.load(first, fast=True).stages(fast=True)[0]
     exact = PassageRanker.from_pretrained(second)
-    reader = PassageRanker(rounded(exact.model), exact.tokenizer)
-    yield from filter(None, (if_missed(turn, selector, reader) for turn in turns))
+    reader, paths = PassageRanker(rounded(exact.model), exact.tokenizer), []
+    for start in range(0, len(turns), _SAVED_EVERY):
+        paths.append(path := work / f"missed-{start}.jsonl")
+        if not path.exists():
+            found = (if_missed(turn, selector, reader) for turn in turns[start : start + _SAVED_EVERY])
+            write(path, map(as_dialogue, filter(None, found)))
+    return last_turns(paths)

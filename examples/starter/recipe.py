@@ -9,6 +9,7 @@ again to resume.
 import argparse
 import json
 import random
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -46,12 +47,13 @@ def trained(train: Callable[[Sequence[str]], Path], turns: Iterable[Turn], run: 
     return max(run.glob("checkpoint-*"), key=lambda path: int(path.name.partition("-")[2]))
 
 
-def trained_twice(turns: Sequence[Turn], searched: int, starter: Path, work: Path, flags: Sequence[str]) -> Path:
+def trained_twice(turns: Sequence[Turn], searched: int, first: Path, work: Path, flags: Sequence[str]) -> Path:
     """The second ranker learns from some turns, and then from what it misses among others."""
     count = min(FIRST_ROUND_TURNS, len(turns) // 2)
     once = trained(train_ranker, (with_near_misses(turn, 3) for turn in turns[:count]), work / "ranker-second", flags)
-    missed, run = misses(turns[count:][:searched], starter / "ranker", once), work / str(searched) / "ranker-misses"
-    return trained(train_ranker, missed, run, ["--model_name_or_path", str(once), *flags])
+    run = work / f"{searched}-searched" / "ranker-misses"
+    missed = misses(turns[count:][:searched], first, once, run.parent)
+    return trained(train_ranker, missed, run, ["--model_name_or_path", str(once), *flags]) if missed else once
 
 
 def fit(chat: Any, turns: Sequence[Turn], start: kgd.Calibration) -> kgd.Calibration:
@@ -80,7 +82,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, default=Path("runs/starter-recipe"))
     parser.add_argument("--output", type=Path, help="default: the bundled starter; in a trial, WORK/trial/starter")
-    parser.add_argument("--searched-for-misses", type=int, default=5000, help="turns, of the 10,000 that are left")
+    parser.add_argument("--searched-for-misses", type=int, default=4500, help="turns, of the 10,000 that are left")
     parser.add_argument("--trial", action="store_true", help="run every step on a few turns, to check the setup")
     arguments, flags = parser.parse_known_args()
     data, trial = arguments.data, arguments.trial
@@ -92,9 +94,11 @@ def main() -> None:
     chat, held_out = kgd.load(genks, ranker=ranker, device="cpu"), list(chosen(for_calibration(data, served)))
     chat.processor.top_passages = TOP_PASSAGES
     calibration = fit(chat, held_out, replace(UNFITTED, word_cost=0.002, min_confidence=0.2))
-    export(genks, ranker, calibration, TOP_PASSAGES, output)
-    second = trained_twice(list(chosen(for_second_ranker(served))), arguments.searched_for_misses, output, work, flags)
-    add_second_ranker(second, data, served, output, chosen)
+    export(genks, ranker, calibration, TOP_PASSAGES, made := work / "made")
+    for_second, first = list(chosen(for_second_ranker(served))), made / "ranker"
+    second = trained_twice(for_second, arguments.searched_for_misses, first, work, flags)
+    add_second_ranker(second, data, served, made, chosen)
+    shutil.copytree(made, output, dirs_exist_ok=True)
     fit_stock(held_out, STOCK if output == kgd.resolve("starter") else work / STOCK.name)
     print(f"Wrote {output}.")
 

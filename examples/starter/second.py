@@ -22,7 +22,7 @@ START = kgd.Calibration(
     right={"cited": 1},
     unanswerable={"cited": 1, "none": 1},
     word_cost=0.002,
-    min_confidence=0.25,
+    min_confidence=0.35,
     most_read=4,
     sure=1.0,
 )
