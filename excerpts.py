@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from .configuration_kgd import Calibration
-from .turns import NO_KNOWLEDGE, Sentence, sentence_key
+from .turns import COLONS, NO_KNOWLEDGE, Sentence, sentence_key
 
 _MOST_WORDS = 140
 """An excerpt gains no further group that would make it longer."""
@@ -32,7 +32,7 @@ def opening_word(text: str) -> str:
 
 
 def leads_in(sentence: Sentence) -> bool:
-    return sentence.text.endswith((":", "\uff1a"))
+    return sentence.text.endswith(COLONS)
 
 
 def stretches(pool: Sequence[Sentence]) -> list[list[Sentence]]:

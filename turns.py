@@ -17,6 +17,7 @@ _PUNCTUATION_TO_SPACE = str.maketrans(string.punctuation, " " * len(string.punct
 _QUOTES_TO_ONE_MARK = str.maketrans(dict.fromkeys('"`\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb', "'"))
 _WORDS_TO_HALF_WEIGHT = 5
 _ARTICLES = frozenset({"a", "an", "the"})
+COLONS = (":", "\uff1a")
 CLEAR_OVERLAP = 0.35
 """The unigram F1 from which an earlier, unlabelled reply is taken to have used a sentence."""
 _WINDOW = 20_000

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..turns import COLONS
 from .blocks import Block
 from .footnotes import apart
 from .passages import NUMBER, STATEMENT_END
@@ -10,7 +11,7 @@ from .sizing import size
 _SHORTEST_STATEMENT = 8
 _LONGEST_LABEL = 12
 _LONGEST_VALUE = 5
-_COLONS, _QUESTION_MARKS = (":", "\uff1a"), ("?", "\uff1f")
+_QUESTION_MARKS = ("?", "\uff1f")
 
 
 def without_footnotes(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -51,7 +52,7 @@ def _with_headings_said_again(blocks: Sequence[Block]) -> Iterator[Block]:
         if _is_lone_statement(heading.text, [blocks[near].text for near in places[row - 1 : row + 2]]):
             said[place] = heading.text
         elif len(section := blocks[place + 1 : end]) == 1 and _is_bare_value(heading, section[0]):
-            said[place] = heading.text if heading.text.endswith(_COLONS) else f"{heading.text}:"
+            said[place] = heading.text if heading.text.endswith(COLONS) else f"{heading.text}:"
     for place, block in enumerate(blocks):
         yield block
         if place in said:
@@ -79,4 +80,4 @@ def _is_bare_value(heading: Block, block: Block) -> bool:
         return False
     if size(heading.text) > _LONGEST_LABEL or _is_sentence(heading.text) or ": " in block.text:
         return False
-    return size(block.text) <= _LONGEST_VALUE and (heading.text.endswith(_COLONS) or not _is_sentence(block.text))
+    return size(block.text) <= _LONGEST_VALUE and (heading.text.endswith(COLONS) or not _is_sentence(block.text))

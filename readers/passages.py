@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 from operator import attrgetter
 
+from ..turns import COLONS
 from .blocks import Block
 from .footnotes import in_place, noted_sentences
 from .listings import listing_parts
@@ -97,7 +98,7 @@ def _arranged(node: _Node) -> _Node:
 def _introduces(text: str, following: _Node) -> bool:
     if following.lead_ins >= _MOST_LEAD_INS:
         return False
-    if text.endswith((":", "\uff1a")):
+    if text.endswith(COLONS):
         return True
     if following.block:
         return _is_label(text) and bool(following.children or not _is_label(following.block.text))
